@@ -1,0 +1,1 @@
+"""From files and arrays to decoded, labelled and split images."""

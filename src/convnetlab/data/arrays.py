@@ -1,0 +1,140 @@
+"""Arrays from Python and from .npz files."""
+
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from convnetlab.data.depth import ValueRange, shared_range, to_bytes
+from convnetlab.data.listing import Example, Listing, clean_name, split_named
+from convnetlab.errors import InputError, some
+
+_KEY_WORDS = {
+    "images": {"x", "images", "image", "imgs", "data"},
+    "labels": {"y", "labels", "label", "targets", "target"},
+}
+_CLASS_KEYS = ("classes", "class_names", "label_names", "target_names")
+
+
+def read_npz(path: Path) -> Listing:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+        raise InputError(
+            f"{path} is damaged, or holds Python objects, which are never unpickled. "
+            "Save arrays of numbers or text with numpy.savez."
+        ) from None
+    unnamed = {"arr_0": "images", "arr_1": "labels"} if len(arrays) == 2 else {}
+    return read_named_arrays({unnamed.get(key, key): array for key, array in arrays.items()})
+
+
+def read_named_arrays(arrays: Mapping[str, Any]) -> Listing:
+    """Arrays named like `images` and `labels`, `x_train` and `y_train`, or `test_images`."""
+    parts: dict[str | None, dict[str, Any]] = {}
+    for key, array in arrays.items():
+        words = re.split(r"[_ -]", key.lower())
+        splits = [split for word in words if (split := split_named(word))]
+        rest = "_".join(word for word in words if not split_named(word))
+        for role in (role for role, names in _KEY_WORDS.items() if rest in names):
+            part = parts.setdefault(splits[0] if splits else None, {})
+            if role not in part or rest != "data":
+                part[role] = array
+    if not parts or any(len(part) < 2 for part in parts.values()):
+        raise InputError(
+            f"Cannot pair images with labels among the arrays {some(list(arrays), 10)}. "
+            "Name them images and labels, or x_train, y_train, x_test and y_test."
+        )
+    classes = next((_label_texts(arrays[key]) for key in _CLASS_KEYS if key in arrays), [])
+    pairs = {split: (part["images"], part["labels"]) for split, part in parts.items()}
+    return list_arrays(pairs, classes)
+
+
+def list_arrays(parts: Mapping[Any, tuple[Any, Any]], classes: Sequence[str] = ()) -> Listing:
+    """Images and labels by split (or by None). Numeric labels are positions in any `classes`."""
+    examples, blocks = [], []
+    for split, (images, labels) in parts.items():
+        block, texts = as_image_array(images), _label_texts(labels, classes)
+        if len(block) != len(texts):
+            raise InputError(f"There are {len(block)} images but {len(texts)} labels.")
+        prefix = f"{split}/" if split else ""
+        examples += [Example(f"{prefix}{row}", text, split) for row, text in enumerate(texts)]
+        blocks.append(block)
+    if len(shapes := {block.shape[1:] for block in blocks}) > 1:
+        raise InputError(f"The splits hold images of different shapes: {some(sorted(shapes))}.")
+    joined = np.empty((len(examples), *blocks[0].shape[1:]), np.result_type(*blocks))
+    return Listing(examples, np.concatenate(blocks, out=joined), classes)
+
+
+def as_image_array(images: Any) -> NDArray[Any]:
+    """(N, H, W, C) from (N, H, W), (N, C, H, W) or (N, H, W, C)."""
+    array = _as_array(images)
+    if array.ndim == 3:
+        array = array[..., None]
+    elif array.ndim == 4 and array.shape[1] in {1, 3} and array.shape[3] not in {1, 3}:
+        array = array.transpose(0, 2, 3, 1)
+    if array.ndim != 4 or array.shape[3] not in {1, 3} or array.dtype.kind not in "buif":
+        raise InputError(
+            "Images must be numbers of shape (N, H, W), (N, C, H, W) or (N, H, W, C) with 1 or 3 "
+            f"channels, not {array.dtype} of shape {array.shape}."
+        )
+    if array.size == 0:
+        raise InputError("The array of images is empty.")
+    return array
+
+
+def array_to_bytes(
+    array: NDArray[Any], value_range: ValueRange | None
+) -> tuple[torch.Tensor, ValueRange | None]:
+    """uint8 (N, C, H, W), and the range that was scaled to it if that is not 0-1 or 0-255."""
+    if array.dtype != np.uint8:
+        low, high = float(array.min()), float(array.max())
+        if not np.isfinite([low, high]).all():
+            raise InputError("The images hold NaN or infinite values. Replace them first.")
+        if low >= 0 and high <= 1:
+            array = to_bytes(array, (0, 1))
+        elif low >= 0 and high <= 255 and not value_range:
+            array = to_bytes(array, (0, 255))
+        else:
+            value_range = value_range or shared_range(low, high, integers=array.dtype.kind != "f")
+            array = to_bytes(array, value_range)
+    return torch.from_numpy(np.require(array, requirements=("C", "W"))).permute(
+        0, 3, 1, 2
+    ), value_range
+
+
+def _label_texts(labels: Any, classes: Sequence[str] = ()) -> list[str]:
+    array = _as_array(labels)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+        array = array.argmax(1)  # one-hot
+    if array.ndim != 1:
+        raise InputError(f"Give one label for each image, not an array of shape {array.shape}.")
+    if array.dtype.kind == "f":
+        if not (np.isfinite(array) & (array == array.round())).all():
+            raise InputError("Labels must be whole numbers or text, not fractions or NaN.")
+        array = array.astype(np.int64)
+    if classes and array.dtype.kind in "iu":
+        if array.size and not 0 <= array.min() <= array.max() < len(classes):
+            raise InputError(
+                f"Labels run from {array.min()} to {array.max()}, but with {len(classes)} class "
+                f"names they must run from 0 to {len(classes) - 1}."
+            )
+        return [classes[position] for position in array.tolist()]
+    if array.dtype.kind == "O" and any(x is None or x != x for x in array):
+        raise InputError("Some labels are missing (None or NaN). Leave those images out.")
+    return [clean_name(x.decode() if isinstance(x, bytes) else str(x)) for x in array.tolist()]
+
+
+def _as_array(values: Any) -> NDArray[Any]:
+    try:
+        return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
+    except ValueError:
+        raise InputError("The images differ in shape. Resize them, or give their files.") from None

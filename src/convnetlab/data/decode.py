@@ -1,0 +1,115 @@
+"""The one decoder: an image file as a viewer shows it."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pi_heif
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from convnetlab.data.depth import ValueRange, nominal_range, to_bytes
+from convnetlab.data.imageset import ImageFormat
+from convnetlab.errors import InputError
+from convnetlab.files import StrPath, as_path
+
+MAX_PIXELS = 250_000_000
+
+# Pillow opens some formats (EPS) by running other programs, so name those it may try.
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF", "TGA")
+_SUFFIXES = "jpg jpeg jpe jfif png webp tif tiff bmp gif ppm pgm pbm pnm jp2 avif heic heif tga"
+IMAGE_SUFFIXES = frozenset(f".{suffix}" for suffix in _SUFFIXES.split())
+
+pi_heif.register_heif_opener()
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would turn away 200-megapixel phone photos
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+warnings.filterwarnings("ignore", category=UserWarning, message="(Possibly c|C)orrupt EXIF")
+
+
+class UnreadableImageError(InputError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"Cannot read {path}: {reason}.")
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A decoded image, not yet scaled to bytes if its file has more than 8 bits."""
+
+    values: NDArray[Any]
+    """(H, W, 1 or 3): uint8, or float32 for a deep image."""
+    extrema: ValueRange | None = None
+    """The least and greatest value of a deep image."""
+    integers: bool = True
+
+    def as_bytes(self, value_range: ValueRange | None) -> NDArray[np.uint8]:
+        if self.extrema is None:
+            return self.values
+        own_range = nominal_range(*self.extrema, integers=self.integers)
+        return to_bytes(self.values, value_range or own_range)
+
+
+def read_image(path: StrPath) -> torch.Tensor:
+    """An image file as uint8 (3, H, W): upright, with transparency over white."""
+    values = decode(as_path(path)).as_bytes(None)
+    return torch.tensor(values).expand(-1, -1, 3).permute(2, 0, 1).contiguous()
+
+
+def decode(path: Path, image_format: ImageFormat | None = None) -> Picture:
+    """Decode a file, at the format's size if one is given and otherwise at its own."""
+    try:
+        with Image.open(path, formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            return _convert(image, image_format)
+    except Image.DecompressionBombError:
+        raise UnreadableImageError(path, f"it has more than {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        reason = "it is not an image" if path.stat().st_size else "the file is empty"
+        raise UnreadableImageError(path, reason) from None
+    except FileNotFoundError:
+        raise UnreadableImageError(path, "there is no such file") from None
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+        raise UnreadableImageError(path, str(error).strip().rstrip(".")) from error
+
+
+def _convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
+    if image_format:
+        side = max(image_format.size)
+        image.draft(None, (side, side))  # a JPEG decodes far faster at 1/2, 1/4 or 1/8 size
+    ImageOps.exif_transpose(image, in_place=True)
+    extrema, integers = None, image.mode != "F"
+    if image.mode.startswith(("I", "F")):
+        values = np.asarray(image).astype(np.float32)
+        finite = values[np.isfinite(values)]
+        extrema = float(finite.min()), float(finite.max())
+        image = Image.fromarray(np.nan_to_num(values, nan=extrema[0]).clip(*extrema))
+    else:
+        image = _flatten(image, image_format)
+    if image_format and image.size != image_format.size[::-1]:
+        image = _resize(image, image_format)
+    return Picture(np.atleast_3d(np.asarray(image)), extrema, integers)
+
+
+def _flatten(image: Image.Image, image_format: ImageFormat | None) -> Image.Image:
+    """Opaque 8-bit grey or RGB."""
+    grey = image.mode in {"1", "L", "LA"} or (image_format and image_format.channels == 1)
+    if image.has_transparency_data:
+        level = image_format.background if image_format else 255
+        backdrop = Image.new("RGBA", image.size, (level, level, level))
+        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
+    mode = "L" if grey else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _resize(image: Image.Image, image_format: ImageFormat) -> Image.Image:
+    size, method = (image_format.width, image_format.height), Image.Resampling.BILINEAR
+    if image_format.resize == "crop":
+        return ImageOps.fit(image, size, method)
+    if image_format.resize == "pad":
+        fill = 0 if image.mode == "F" else (image_format.background,) * len(image.getbands())
+        return ImageOps.pad(image, size, method, color=fill)
+    return image.resize(size, method, reducing_gap=3)

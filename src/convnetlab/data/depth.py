@@ -1,0 +1,35 @@
+"""Scaling images of more than 8 bits to bytes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+ValueRange = tuple[float, float]
+
+_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+
+
+def nominal_range(low: float, high: float, *, integers: bool) -> ValueRange:
+    """Black and white for values seen between `low` and `high`.
+
+    A 16-bit file often holds a 12-bit sensor's values, so the depth is read from the values.
+    """
+    whites = [2**bits - 1 for bits in _SENSOR_DEPTHS] if integers else [1, 255]
+    fitting = [white for white in whites if low >= 0 and high <= white]
+    return (0, fitting[0]) if fitting else (low, high if high > low else low + 1)
+
+
+def shared_range(low: float, high: float, *, integers: bool) -> ValueRange:
+    """One range for a whole data set. It closes in on values that 8 bits would flatten."""
+    black, white = nominal_range(low, high, integers=integers)
+    span = high - low
+    if 0 < span < (white - black) / 8:
+        return max(black, low - span / 4), min(white, high + span / 4)
+    return black, white
+
+
+def to_bytes(values: NDArray[np.generic], value_range: ValueRange) -> NDArray[np.uint8]:
+    black, white = value_range
+    scaled = values.astype(np.float32)
+    scaled -= black
+    scaled *= 255 / (white - black)
+    return scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8)

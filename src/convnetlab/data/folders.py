@@ -1,0 +1,98 @@
+"""Class folders, with or without split folders above them."""
+
+import os
+from pathlib import Path
+
+from convnetlab.data.decode import IMAGE_SUFFIXES
+from convnetlab.data.listing import Example, Listing, clean_name, split_named
+from convnetlab.errors import InputError, some
+from convnetlab.files import is_clutter
+from convnetlab.progress import warn
+
+
+def entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not is_clutter(path.name))
+
+
+def image_files(folder: Path) -> list[Path]:
+    """Every image below a folder, in an order that is the same on every system."""
+    found = []
+    for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
+        here = Path(parent)
+        folders[:] = [name for name in folders if not is_clutter(name) and not _loops(here / name)]
+        paths = (here / name for name in files if not is_clutter(name))
+        found += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
+    return sorted(found, key=lambda path: clean_name(path.as_posix()))
+
+
+def read_class_folders(root: Path, known_classes: tuple[str, ...] = ()) -> Listing:
+    """`known_classes` tells a folder of one class from a folder that wraps the data set."""
+    paths = image_files(root)
+    if not paths:
+        raise InputError(
+            f"There are no images in {root}. Give a folder with a folder for each class."
+        )
+    depth = len(root.parts)
+    routes = {path: tuple(map(clean_name, path.parts[depth:])) for path in paths}
+    routes = _without_wrappers(routes, known_classes)
+    splits = _split_folders(routes, known_classes)
+
+    examples, files, skipped = [], [], {}
+    for path, route in routes.items():
+        name, below = "/".join(route), route[1:] if splits else route
+        if splits and route[0] not in splits:
+            skipped[name] = "it is outside the split folders"
+        elif splits and len(below) > 2 and split_named(below[0]) == splits[route[0]]:
+            examples.append(Example(name, below[1], splits[route[0]]))  # train/train/cat/a.jpg
+            files.append(path)
+        elif len(below) < 2:
+            skipped[name] = "it is in no class folder"
+        else:
+            examples.append(Example(name, below[0], splits.get(route[0])))
+            files.append(path)
+    if not examples:
+        raise InputError(
+            f"The images in {root} have no labels. Put them in a folder for each class, "
+            "or give a CSV table of file names and labels."
+        )
+    return Listing(examples, files, skipped=skipped)
+
+
+Routes = dict[Path, tuple[str, ...]]
+
+
+def _without_wrappers(routes: Routes, known_classes: tuple[str, ...]) -> Routes:
+    """Step into a lone folder that only holds the real ones, as unpacking an archive leaves."""
+    tops = _top_folders(routes)
+    inner = {path: route[1:] for path, route in routes.items() if len(route) > 1}
+    if len(tops) != 1 or not _top_folders(inner):
+        return routes
+    if tops[0] in known_classes or split_named(tops[0]):
+        return routes
+    return _without_wrappers(inner, known_classes)
+
+
+def _split_folders(routes: Routes, known_classes: tuple[str, ...]) -> dict[str, str]:
+    """A folder named `train` holds a split if it holds folders; if only images, it is a class."""
+    nesting = {route[0] for route in routes.values() if len(route) > 2}
+    tops = [top for top in _top_folders(routes) if top not in known_classes]
+    splits = {top: split for top in tops if (split := split_named(top))}
+    if len(splits) == len(tops) or nesting & splits.keys():
+        return splits
+    if "train" in splits.values() and len(splits) > 1:
+        warn(f"The folders {some(list(splits))} hold no class folders, so they count as classes.")
+    return {}
+
+
+def _top_folders(routes: Routes) -> list[str]:
+    return sorted({route[0] for route in routes.values() if len(route) > 1})
+
+
+def _loops(folder: Path) -> bool:
+    return folder.is_symlink() and any(
+        parent.resolve().is_relative_to(folder.resolve()) for parent in folder.absolute().parents
+    )
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,0 +1,106 @@
+"""Labelled images in memory."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from convnetlab.errors import InputError
+from convnetlab.settings import Settings
+
+Resize = Literal["stretch", "crop", "pad"]
+SPLITS = ("train", "val", "test")
+
+
+class ImageFormat(Settings):
+    """How files become pixels. A model keeps it, to read new images as it read its own."""
+
+    height: PositiveInt
+    width: PositiveInt
+    channels: Literal[1, 3] = 3
+    resize: Resize = "stretch"
+    background: int = Field(default=255, ge=0, le=255)
+    """The grey level that shows through transparency and fills padding."""
+    value_range: tuple[float, float] | None = None
+    """The values of black and white in images of more than 8 bits."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ImageSet:
+    images: Tensor
+    """uint8, (N, C, H, W)."""
+    labels: Tensor
+    """int64, (N,): positions in `classes`."""
+    classes: tuple[str, ...]
+    names: tuple[str, ...] = ()
+    """Where each image is in its source; its position, if not given."""
+
+    def __post_init__(self) -> None:
+        if self.images.dtype != torch.uint8 or self.images.ndim != 4:
+            raise InputError("An ImageSet holds uint8 (N, C, H, W). load_data takes other arrays.")
+        if len(self.images) != len(self.labels):
+            raise InputError(f"There are {len(self.images)} images but {len(self.labels)} labels.")
+        if not self.names:
+            object.__setattr__(self, "names", tuple(map(str, range(len(self)))))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        count, channels, height, width = self.images.shape
+        return (
+            f"ImageSet({count} images of {channels}×{height}×{width}, {len(self.classes)} classes)"
+        )
+
+    def take(self, rows: Tensor) -> "ImageSet":
+        """The images at these positions, or where this mask is true."""
+        rows = torch.arange(len(self))[rows]
+        names = tuple(self.names[row] for row in rows.tolist())
+        return replace(
+            self, images=gather(self.images, rows), labels=self.labels[rows], names=names
+        )
+
+    def class_counts(self) -> Tensor:
+        return self.labels.bincount(minlength=len(self.classes))
+
+    @cached_property
+    def fingerprints(self) -> Tensor:
+        """One int64 an image, equal for images with equal pixels."""
+        pictures = self.images.permute(0, 2, 3, 1).contiguous().numpy()
+        digests = b"".join(hashlib.sha256(picture).digest()[:8] for picture in pictures)
+        return torch.from_numpy(np.frombuffer(digests, "<i8").astype(np.int64))
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Images to learn from (`train`), to make choices on (`val`) and to score once (`test`)."""
+
+    train: ImageSet
+    val: ImageSet
+    test: ImageSet
+    format: ImageFormat
+    name: str = "data"
+    skipped: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """The files that were left out, each with the reason."""
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.train.classes
+
+    def items(self) -> Iterator[tuple[str, ImageSet]]:
+        return zip(SPLITS, (self.train, self.val, self.test), strict=True)
+
+
+def gather(images: Tensor, rows: Tensor) -> Tensor:
+    """`images[rows]`, channels-last. Selecting in memory order copies whole images at a time."""
+    return images.permute(0, 2, 3, 1).index_select(0, rows.to(images.device)).permute(0, 3, 1, 2)

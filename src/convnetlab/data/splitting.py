@@ -1,0 +1,105 @@
+"""Seeded, stratified splits that keep copies and groups on one side."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from convnetlab.data.imageset import ImageSet
+from convnetlab.data.listing import Example
+from convnetlab.errors import InputError
+from convnetlab.seeding import derive, stream
+
+# The share of the images that is held out, and the count at which more would add little.
+_HELD_OUT = {"test": (0.2, 10_000), "val": (0.1, 2_000)}
+
+Integers = NDArray[np.int64]
+
+
+def given_splits(examples: Sequence[Example]) -> NDArray[np.str_]:
+    """The split that the source gives each example. Its only held-out part is the test set."""
+    splits = np.array([example.split or "train" for example in examples], dtype="U5")
+    if "test" not in splits:
+        splits[splits == "val"] = "test"
+    return splits
+
+
+def assign_splits(images: ImageSet, examples: Sequence[Example], seed: int) -> NDArray[np.str_]:
+    """Keep the splits that the source gives, and cut those it lacks from its training images."""
+    splits, labels = given_splits(examples), images.labels.numpy()
+    if "train" not in splits:
+        raise InputError("The data has only held-out images. Add a training split.")
+    units = _inseparable_units(images.fingerprints.numpy(), [e.group for e in examples])
+    for split, (share, most) in _HELD_OUT.items():
+        if split not in splits:
+            pool = np.flatnonzero(splits == "train")
+            rng = np.random.default_rng(derive(seed, f"{split} split"))
+            chosen = _hold_out(labels[pool], units[pool], min(share, most / len(pool)), rng)
+            splits[pool[chosen]] = split
+    return splits
+
+
+def stratified_subset(
+    images: ImageSet, seed: int, *, fraction: float = 1, per_class: int = 0
+) -> ImageSet:
+    """A fraction of each class, or at most `per_class` of it. One seed's subsets are nested."""
+    if fraction >= 1 and not per_class:
+        return images
+    quotas = per_class or (fraction * images.class_counts()).round().clamp_min(1)[images.labels]
+    return images.take(ranks_in_class(images, seed, "subset") < quotas)
+
+
+def ranks_in_class(images: ImageSet, seed: int, purpose: str) -> torch.Tensor:
+    """Each image's place in a shuffle of its class."""
+    order = torch.randperm(len(images), generator=stream(seed, purpose))
+    places = order[images.labels[order].argsort(stable=True)].argsort()
+    counts = images.class_counts()
+    return places - (counts.cumsum(0) - counts)[images.labels]
+
+
+def _inseparable_units(fingerprints: Integers, groups: Sequence[str | None]) -> Integers:
+    """A number for each image, shared by its copies, its group, their copies, and so on."""
+    pictures = np.unique(fingerprints, return_inverse=True)[1]
+    grouped = [row for row, group in enumerate(groups) if group]
+    if not grouped:
+        return pictures
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    group_ids = np.unique([str(groups[row]) for row in grouped], return_inverse=True)[1]
+    links = (pictures[grouped], len(groups) + group_ids)
+    graph = coo_array((np.ones(len(grouped)), links), shape=(2 * len(groups),) * 2)
+    return connected_components(graph, directed=False)[1][pictures]
+
+
+def _hold_out(
+    labels: Integers, units: Integers, share: float, rng: np.random.Generator
+) -> NDArray[np.bool_]:
+    """Take whole units in random order, each if it brings the classes nearer to their quotas."""
+    members: dict[int, dict[int, int]] = {}
+    for unit, label in zip(units.tolist(), labels.tolist(), strict=True):
+        counts = members.setdefault(unit, {})
+        counts[label] = counts.get(label, 0) + 1
+    left = np.bincount(labels).tolist()
+    wanted = [max(1, round(share * count)) if count > 1 else 0 for count in left]
+    quota, taken = wanted.copy(), []
+    order = rng.permutation(list(members)).tolist()
+    # A second pass takes even oversized units, for the classes that would otherwise get none.
+    for generous in (False, True):
+        passed_over = []
+        for unit in order:
+            counts = members[unit]
+            if generous:
+                helps = any(0 < wanted[label] == quota[label] for label in counts)
+            else:
+                helps = sum(abs(wanted[c] - n) - abs(wanted[c]) for c, n in counts.items()) < 0
+            if helps and all(left[label] > count for label, count in counts.items()):
+                taken.append(unit)
+                for label, count in counts.items():
+                    wanted[label] -= count
+                    left[label] -= count
+            else:
+                passed_over.append(unit)
+        order = passed_over
+    return np.isin(units, taken)

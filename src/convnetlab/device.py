@@ -1,0 +1,96 @@
+"""Where to compute and in which precision: decided here, once."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from convnetlab.errors import InputError, unknown
+
+PRECISIONS = ("auto", "fp32")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    bf16: bool
+
+    @classmethod
+    def choose(cls, name: str = "auto") -> "Hardware":
+        """The named device, or for `auto` the best one present."""
+        present = _present_devices()
+        if name != "auto" and name not in present:
+            raise InputError(f"There is no device '{name}' here. Choose from {', '.join(present)}.")
+        return cls.on(torch.device(present[0] if name == "auto" else name))
+
+    @classmethod
+    def on(cls, device: torch.device) -> "Hardware":
+        precision = os.environ.get("CONVNETLAB_PRECISION", "auto")
+        if precision not in PRECISIONS:
+            raise unknown("CONVNETLAB_PRECISION", precision, PRECISIONS)
+        return cls(device, bf16=precision == "auto" and _has_bf16(device))
+
+    def __str__(self) -> str:
+        return f"{self.device} in {'bf16' if self.bf16 else 'fp32'}"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16)
+
+    def free_bytes(self) -> int:
+        if self.device.type == "cuda":
+            return torch.cuda.mem_get_info(self.device)[0]
+        return free_host_bytes()
+
+    def batch_size(self, size: tuple[int, int]) -> int:
+        """For passes that only predict. A CPU is fastest while a batch stays in its cache."""
+        pixels = 2**18 if self.device.type == "cpu" else 2**22
+        return max(4, pixels // max(size[0] * size[1], 1024))
+
+    def hold(self, images: torch.Tensor) -> torch.Tensor:
+        """Move a whole data set to the device if that leaves room to train."""
+        return images.to(self.device) if images.nbytes < self.free_bytes() // 3 else images
+
+
+def free_host_bytes() -> int:
+    return psutil.virtual_memory().available
+
+
+def full_precision(tensor: torch.Tensor) -> torch.autocast:
+    """Suspend mixed precision on the tensor's device."""
+    return torch.autocast(tensor.device.type, enabled=False)
+
+
+def at_least_fp32(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+@contextmanager
+def repeatable() -> Iterator[None]:
+    """Keep cuDNN to the algorithms that give one result for one seed."""
+    before = torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark
+    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = before
+
+
+def _present_devices() -> list[str]:
+    """Best first."""
+    if torch.cuda.is_available():
+        return ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cpu"]
+    return ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Only native bf16 counts: emulated, it is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return (
+        device.type == "cpu"
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and torch.cpu._is_avx512_bf16_supported()
+    )

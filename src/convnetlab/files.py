@@ -1,0 +1,78 @@
+"""Writing files so that they appear whole, and tables so that text stays text."""
+
+import csv
+import io
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from convnetlab.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+_FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("CONVNETLAB_CACHE") or user_cache_path("convnetlab"))
+
+
+def as_path(path: StrPath) -> Path:
+    return Path(path).expanduser()
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder was left by a system or a tool, not made by the user."""
+    return name.startswith(".") or name in {"__MACOSX", "__pycache__", "@eaDir"}
+
+
+def unused_path(path: Path) -> Path:
+    """`path` if nothing is there, otherwise the first free one of `path-2`, `path-3`, ..."""
+    numbered = (path.with_name(f"{path.name}-{number}") for number in count(2))
+    return path if not path.exists() else next(other for other in numbered if not other.exists())
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse now, without creating anything, a folder that could not be written later."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir():
+        raise InputError(f"Cannot write to {folder}: {nearest} is a file. Choose another place.")
+    if not os.access(nearest, os.W_OK):
+        raise InputError(f"Cannot write to {folder}: {nearest} is read-only. Choose another place.")
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_files(contents: Mapping[Path, str | bytes]) -> None:
+    """Write all the files aside, then move them into place in the order given."""
+    with ExitStack() as stack:
+        for path, content in reversed(list(contents.items())):
+            data = content.encode(errors="replace") if isinstance(content, str) else content
+            stack.enter_context(staged(path)).write_bytes(data)
+
+
+def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
+    """A table in which no cell can be taken for a formula by a spreadsheet."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(columns)
+    for row in rows:
+        cells = (row[column] for column in columns)
+        writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in cells)
+    return text.getvalue()

@@ -1,0 +1,47 @@
+"""Conversions of batches of images, (N, C, H, W), between types, sizes and colours."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+Size = tuple[int, int]
+"""Height and width."""
+
+LUMA = (0.299, 0.587, 0.114)
+
+
+def size_of(images: Tensor) -> Size:
+    return images.shape[-2], images.shape[-1]
+
+
+def channels_last(images: Tensor) -> Tensor:
+    return images.contiguous(memory_format=torch.channels_last)
+
+
+def as_float(images: Tensor) -> Tensor:
+    """Pixels in [0, 1], from bytes or from such pixels."""
+    return images.float().div_(255) if images.dtype == torch.uint8 else images
+
+
+def as_bytes(images: Tensor) -> Tensor:
+    """Pixels as an 8-bit file would hold them."""
+    return images if images.dtype == torch.uint8 else (images * 255).round_().clamp_(0, 255).byte()
+
+
+def resize(images: Tensor, size: Size) -> Tensor:
+    """Stretch to `size`, keeping the type."""
+    if size_of(images) == size:
+        return images
+    if images.dtype == torch.uint8 and not images.is_cpu:  # only the CPU resizes bytes
+        return as_bytes(resize(as_float(images), size))
+    shrinks = size[0] < images.shape[-2] or size[1] < images.shape[-1]
+    return F.interpolate(images, size, mode="bilinear", antialias=shrinks)
+
+
+def with_channels(pixels: Tensor, channels: int) -> Tensor:
+    """Float pixels as grey (1 channel) or as colour (3)."""
+    if pixels.shape[1] == channels:
+        return pixels
+    if channels == 3:
+        return pixels.expand(-1, 3, -1, -1)
+    return (pixels * pixels.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
