@@ -1,0 +1,109 @@
+"""From a recipe to a Classifier."""
+
+from typing import Any
+
+import torch
+from pydantic import PositiveInt
+from torch import nn
+
+from convnetlab.classifier import Classifier, Committee, Framing, evaluating
+from convnetlab.data.imageset import ImageFormat, ImageSet, Splits
+from convnetlab.errors import InputError
+from convnetlab.nets.backbone import Timm
+from convnetlab.nets.base import Shape, adapt
+from convnetlab.nets.cost import equal_mlp
+from convnetlab.nets.custom import Custom, UsersModel, UsersNet
+from convnetlab.nets.filters import freeze_first_layer
+from convnetlab.nets.normalisation import preprocessing
+from convnetlab.recipe import Recipe
+from convnetlab.seeding import global_stream, stream
+from convnetlab.settings import Settings
+
+_PIXELS_TO_ADAPT_ON = 2**20
+
+
+class Blueprint(Settings):
+    """All that it takes to build a model again, short of its weights."""
+
+    classes: tuple[str, ...]
+    image_format: ImageFormat
+    size: tuple[PositiveInt, PositiveInt]
+    """The size at which the net works."""
+    recipe: dict[str, Any] | None = None
+    members: tuple["Blueprint", ...] = ()
+    """An ensemble has these instead of a recipe."""
+
+    @classmethod
+    def draw(cls, recipe: Recipe, data: Splits) -> "Blueprint":
+        side = recipe.sample.size
+        size = (side, side) if side else recipe.net.natural_size(data.format.size)
+        return cls(
+            classes=data.classes, image_format=data.format, size=size, recipe=recipe.settings()
+        )
+
+    def initialise(self, images: ImageSet, seed: int, module: UsersModel | None) -> Classifier:
+        """A model that is ready to be trained on these images."""
+        recipe = Recipe.restore(self.recipe or {})
+        with global_stream(seed, "initialisation"):
+            model = self._build(recipe, module, fresh=True)
+        order = torch.randperm(len(images), generator=stream(seed, "adaptation"))
+        sample = images.take(order[: max(16, _PIXELS_TO_ADAPT_ON // (self.size[0] * self.size[1]))])
+        pixels = model.views(sample.images)[0]
+        adapt(model.net, pixels)
+        if recipe.design.filters:
+            freeze_first_layer(
+                model.net, recipe.design.filters, shared=recipe.design.shared_filters
+            )
+        if isinstance(recipe.net, Custom):
+            _check_output(model, pixels[:2])
+        return model
+
+    def rebuild(self, module: UsersModel | None) -> Classifier:
+        """A model whose weights are still to be loaded."""
+        if self.members:
+            members = Committee(member.rebuild(module) for member in self.members)
+            return Classifier(members, self.classes, self.image_format)
+        with global_stream(0, "initialisation"):
+            return self._build(Recipe.restore(self.recipe or {}), module, fresh=False)
+
+    def _build(self, recipe: Recipe, module: UsersModel | None, *, fresh: bool) -> Classifier:
+        framing = self._framing(recipe)
+        shape = Shape(self.image_format.channels, *framing.window)
+        net: nn.Module
+        if isinstance(recipe.net, Custom):
+            net = UsersNet(module)
+        elif isinstance(recipe.net, Timm):
+            net = recipe.net.build(shape, len(self.classes), load_weights=fresh)
+        else:
+            net = recipe.net.build(shape, len(self.classes))
+        if recipe.design.equal_mlp:
+            net = equal_mlp(net, shape, recipe.settings().get("activation", "relu"))
+        if not isinstance(net, UsersNet):
+            net.to(memory_format=torch.channels_last)
+        whole = nn.Sequential(preprocessing(recipe.design.preprocess, shape.channels), net)
+        return Classifier(whole, self.classes, self.image_format, framing)
+
+    def _framing(self, recipe: Recipe) -> Framing:
+        setting = recipe.settings().get
+        crop, tta = setting("crop"), recipe.design.tta
+        if crop and crop > min(self.size):
+            raise InputError(f"crop={crop} is larger than the images, {min(self.size)} pixels.")
+        return Framing(
+            self.size,
+            window=(crop, crop) if crop else self.size,
+            corners=tta and any(map(setting, ("crop", "translate", "fivefold"))),
+            mirror=tta and bool(setting("flip")),
+        )
+
+
+def _check_output(model: Classifier, pixels: torch.Tensor) -> None:
+    try:
+        with torch.no_grad(), evaluating(model):
+            output = model.net(pixels)
+    except RuntimeError as error:
+        raise InputError(
+            f"Your module fails on pixels of {tuple(pixels.shape)}: {error}"
+        ) from error
+    wanted, found = (len(pixels), len(model.classes)), tuple(getattr(output, "shape", ()))
+    if found != wanted:
+        raise InputError(f"Your module must return logits of shape {wanted}, not {found}.")

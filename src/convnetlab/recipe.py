@@ -1,0 +1,302 @@
+"""A recipe: everything about a training run but its data and its seed.
+
+Outside, a recipe is one flat table of settings. Inside, each part (the net, the optimiser, each
+regulariser) is a validated value that owns its own settings.
+"""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from math import prod
+from typing import Annotated, Any, TypeVar
+
+import tomli_w
+from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError
+
+from convnetlab.data.imageset import ImageSet
+from convnetlab.data.splitting import stratified_subset
+from convnetlab.errors import InputError, some, unknown
+from convnetlab.files import StrPath, as_path
+from convnetlab.nets import NETS, net_named
+from convnetlab.nets.backbone import PREFIX, Timm
+from convnetlab.nets.base import Net
+from convnetlab.nets.normalisation import Preprocess
+from convnetlab.optim import OPTIMISERS, Optimiser
+from convnetlab.optim.schedule import Schedule
+from convnetlab.regularisers import REGULARISERS
+from convnetlab.regularisers.base import Regulariser
+from convnetlab.settings import Settings
+
+Table = dict[str, Any]
+Part = TypeVar("Part", bound=Settings)
+
+
+class Sample(Settings):
+    """Which images the model learns from, and at what size."""
+
+    size: NonNegativeInt = 0
+    """The side of the square that the net works on. Zero leaves it to the net."""
+    train_fraction: Annotated[float, Field(gt=0, le=1)] = 1
+    per_class: NonNegativeInt = 0
+
+    def of(self, images: ImageSet, seed: int) -> ImageSet:
+        return stratified_subset(
+            images, seed, fraction=self.train_fraction, per_class=self.per_class
+        )
+
+
+class Design(Settings):
+    """What can be done to any net."""
+
+    preprocess: Preprocess = "standardise"
+    filters: Annotated[
+        str | list[Any], BeforeValidator(lambda value: getattr(value, "tolist", lambda: value)())
+    ] = ""
+    shared_filters: bool = True
+    equal_mlp: bool = False
+    tta: bool = False
+
+
+_LOOP_PARTS: tuple[type[Settings], ...] = (Design, Schedule, *REGULARISERS)
+
+# A setting that has no effect unless another is switched on.
+_NEEDS = {
+    "crop_padding": "crop",
+    "noisy_copies": "input_noise",
+    "input_noise_kind": "input_noise",
+    "weight_noise_mode": "weight_noise",
+    "shared_filters": "filters",
+}
+
+
+@dataclass(frozen=True)
+class Training:
+    """The parts of a recipe that the training loop needs."""
+
+    optimiser: Optimiser
+    schedule: Schedule
+    regularisers: tuple[Regulariser, ...]
+    """Only the active ones."""
+
+    @property
+    def copies(self) -> int:
+        """How many examples each training image becomes."""
+        return prod(regulariser.copies for regulariser in self.regularisers)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Recipe:
+    """A model's usual settings, with the given ones laid over them.
+
+    >>> Recipe(model="lenet", dropout=0.5).change(epochs=5)["dropout"]
+    0.5
+    """
+
+    model: str
+    net: Net
+    sample: Sample
+    design: Design
+    training: Training | None
+    """None for a softmax head on frozen features, which is fitted without the loop."""
+    _table: Table
+
+    def __init__(self, **settings: Any) -> None:
+        settings.setdefault("model", "fastnet")
+        self._settle(merge(_usual_settings(settings), settings))
+        self._refuse_idle(settings)
+
+    @classmethod
+    def restore(cls, table: Mapping[str, Any]) -> "Recipe":
+        """Exactly this table, whatever the model's usual settings are by now."""
+        recipe = cls.__new__(cls)
+        recipe._settle(dict(table))
+        return recipe
+
+    def change(self, **settings: Any) -> "Recipe":
+        if settings.get("model", self.model) != self.model or self.training is None:
+            return Recipe(**merge(self.distinctive_settings(), settings))
+        recipe = Recipe.restore(merge(self._table, settings))
+        recipe._refuse_idle(settings)
+        return recipe
+
+    def settings(self) -> Table:
+        """Every setting that applies, defaults included."""
+        return dict(self._table)
+
+    def distinctive_settings(self) -> Table:
+        """The model, and whatever differs from its usual settings."""
+        kind = {key: self[key] for key in ("model", "finetune", "pretrained") if key in self._table}
+        usual = Recipe(**kind)._table
+        changed = {key: value for key, value in self._table.items() if usual.get(key) != value}
+        return (
+            {"model": self.model}
+            | {k: v for k, v in kind.items() if k != "finetune" or v}
+            | changed
+        )
+
+    def toml(self) -> str:
+        return tomli_w.dumps(self._table)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._table[name]
+
+    def __hash__(self) -> int:
+        return hash(self.toml())
+
+    def __repr__(self) -> str:
+        shown = (f"{key}={value!r}" for key, value in self.distinctive_settings().items())
+        return f"Recipe({', '.join(shown)})"
+
+    def _settle(self, table: Table) -> None:
+        model = str(table.get("model"))
+        net, sample = _part(net_named(model), table), _part(Sample, table)
+        parts: list[Settings] = [net, sample]
+        full: Table = {"model": model}
+        design, training = Design(preprocess="none"), None
+        if not isinstance(net, Timm) or net.finetune or not net.pretrained:
+            full["optimiser"] = name = str(table.get("optimiser"))
+            if name not in OPTIMISERS:
+                raise unknown("optimiser", name, OPTIMISERS)
+            design, schedule = _part(Design, table), _part(Schedule, table)
+            optimiser = _part(OPTIMISERS[name], table)
+            regularisers = [_part(kind, table) for kind in REGULARISERS]
+            training = Training(optimiser, schedule, tuple(r for r in regularisers if r.active))
+            parts += [design, optimiser, schedule, *regularisers]
+        for part in parts:
+            full |= part.model_dump(mode="json")
+        for key in sorted(table.keys() - full.keys()):
+            raise _misplaced(key, full)
+        fields = {"net": net, "sample": sample, "design": design, "training": training}
+        vars(self).update(fields, model=model, _table=full)
+        self._refuse_conflicts()
+
+    def _refuse_conflicts(self) -> None:
+        get, pretrained = self._table.get, self._table.get("pretrained")
+        conflicts = {
+            "fixed_norm cancels l1, l2 and weight_decay. Set optimiser=sgd or fixed_norm=false": (
+                get("fixed_norm") and (get("l1") or get("l2") or get("weight_decay"))
+            ),
+            "scales needs a net that takes any size, as fastnet does, and no crop or equal_mlp": (
+                set(get("scales", [1])) != {1}
+                and (not self.net.any_size or get("crop") or get("equal_mlp"))
+            ),
+            "tta needs a model that is trained with flip, translate, crop or fivefold": (
+                get("tta") and not any(map(get, ("flip", "translate", "crop", "fivefold")))
+            ),
+            "preprocess, filters and equal_mlp cannot change a pretrained net": (
+                pretrained and self.design != Design(preprocess="none", tta=self.design.tta)
+            ),
+            "filters and equal_mlp exclude each other": get("filters") and get("equal_mlp"),
+            "train_fraction and per_class exclude each other": (
+                self.sample.train_fraction < 1 and self.sample.per_class
+            ),
+            "weights, finetune and head_penalty need pretrained=true": (
+                not pretrained and any(map(get, ("weights", "finetune", "head_penalty")))
+            ),
+        }
+        for problem in (problem for problem, found in conflicts.items() if found):
+            raise InputError(f"The settings conflict: {problem}.")
+
+    def _refuse_idle(self, given: Mapping[str, Any]) -> None:
+        """A strength given as zero is meant: a study may sweep one down to nothing."""
+        for key, needed in _NEEDS.items():
+            if key in given and needed not in given and not self[needed]:
+                raise InputError(f"The setting '{key}' does nothing without '{needed}'. Set both.")
+
+
+def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
+    """`changes` over `base`, less the settings of a net, optimiser or length that they replace."""
+    replaced: set[str] = set()
+    if changes.get("epochs") or changes.get("steps"):
+        replaced |= {"epochs", "steps"}
+    if changes.get("crop"):
+        replaced.add("scales")
+    if changes.get("optimiser", base.get("optimiser")) != base.get("optimiser"):
+        replaced |= _names(OPTIMISERS.values())
+    if base.get("model", "auto") not in {"auto", changes.get("model", base.get("model"))}:
+        replaced |= _names([*NETS.values(), Timm])
+    return {key: value for key, value in base.items() if key not in replaced} | dict(changes)
+
+
+def read_recipe(source: StrPath) -> Table:
+    """The settings in a TOML file, or in the built-in recipe of that name."""
+    return read_toml(source, "recipe", "convnetlab.recipes")
+
+
+def read_toml(source: StrPath, kind: str, package: str) -> Table:
+    path, names = as_path(source), built_in_names(package)
+    if not path.is_file() and str(source) not in names:
+        if path.suffix or len(path.parts) > 1:
+            raise InputError(f"There is no {kind} file {source}.")
+        raise unknown(kind, str(source), names)
+    file = resources.files(package) / f"{source}.toml" if str(source) in names else path
+    try:
+        return tomllib.loads(file.read_text("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{source} is not valid TOML: {error}.") from None
+
+
+def built_in_names(package: str) -> list[str]:
+    files = (file.name for file in resources.files(package).iterdir())
+    return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))
+
+
+def validate(kind: type[Part], values: Mapping[str, Any]) -> Part:
+    """Pydantic's validation, with its first complaint as a short message."""
+    try:
+        return kind.model_validate(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key, problem = next(map(str, first["loc"]), ""), first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden":
+            raise unknown("key", key, kind.model_fields) from None
+        what = f"{key} = {values[key]!r}" if key in values else key or "these settings"
+        raise InputError(f"Cannot use {what}: {problem[0].lower()}{problem[1:]}.") from None
+
+
+def _usual_settings(given: Mapping[str, Any]) -> Table:
+    model = str(given["model"])
+    if net_named(model) is not Timm:
+        return read_recipe(model) if model != "custom" else _FROM_SCRATCH | {"preprocess": "none"}
+    net = _part(Timm, given)
+    if not net.pretrained:
+        return dict(_FROM_SCRATCH)
+    asks_for_loop = given.keys() & {"optimiser", *_names([*_LOOP_PARTS, *OPTIMISERS.values()])}
+    if net.finetune or (asks_for_loop and "finetune" not in given):
+        return read_recipe("finetune") | {"model": model}
+    return {}
+
+
+_FROM_SCRATCH = {"optimiser": "adamw", "epochs": 20}
+
+
+def _part(kind: type[Part], table: Mapping[str, Any]) -> Part:
+    return validate(kind, {key: table[key] for key in kind.model_fields if key in table})
+
+
+def _names(kinds: Iterable[type[Settings]]) -> set[str]:
+    return {name for kind in kinds for name in kind.model_fields} - {"model"}
+
+
+def _misplaced(key: str, applicable: Table) -> InputError:
+    if owners := [name for name, kind in OPTIMISERS.items() if key in kind.model_fields]:
+        if "optimiser" in applicable:
+            return InputError(
+                f"The setting '{key}' does not apply to the optimiser {applicable['optimiser']}, "
+                f"but to {some(owners)}."
+            )
+    elif owners := [
+        n for n, kind in {**NETS, f"{PREFIX}NAME": Timm}.items() if key in kind.model_fields
+    ]:
+        return InputError(
+            f"The setting '{key}' does not apply to the model {applicable['model']}, "
+            f"but to {some(owners)}."
+        )
+    if owners or key in {"optimiser", *_names(_LOOP_PARTS)}:
+        return InputError(f"The setting '{key}' needs finetune=true: frozen features do not train.")
+    if key in {"seed", "device", "out"}:
+        return InputError(f"'{key}' is not part of a recipe. Give it as --{key}.")
+    return unknown("setting", key, sorted({*applicable, *_names(_LOOP_PARTS), "lr", "optimiser"}))

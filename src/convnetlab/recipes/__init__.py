@@ -1,0 +1,1 @@
+"""The built-in recipes: TOML files like a user's own."""

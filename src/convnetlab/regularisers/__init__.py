@@ -1,0 +1,27 @@
+"""Small objects that change the batch, the loss or the weights."""
+
+from convnetlab.regularisers.base import Regulariser
+from convnetlab.regularisers.colour import Contrast, Cutout, InputNoise, Tint
+from convnetlab.regularisers.geometry import Crop, Fivefold, Flip, ResizedCrop, Rotate, Translate
+from convnetlab.regularisers.network import Dropout, Penalty, WeightNoise
+from convnetlab.regularisers.targets import CutMix, LabelSmoothing, Mixup
+
+# In the order of their action. Those that work on bytes come first.
+REGULARISERS: tuple[type[Regulariser], ...] = (
+    Fivefold,
+    Translate,
+    Crop,
+    Flip,
+    ResizedCrop,
+    Rotate,
+    Contrast,
+    Tint,
+    InputNoise,
+    Cutout,
+    Mixup,
+    CutMix,
+    LabelSmoothing,
+    Dropout,
+    WeightNoise,
+    Penalty,
+)

@@ -1,0 +1,66 @@
+"""Regularisers that soften the targets, some by mixing two images."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat
+from torch import Tensor
+
+from convnetlab import augment
+from convnetlab.pixels import as_float, size_of
+from convnetlab.regularisers.base import Batch, Context, Regulariser
+from convnetlab.settings import Probability, when_true
+
+
+class Mixup(Regulariser):
+    mixup: Annotated[NonNegativeFloat, when_true(0.2)] = 0
+    """The α of the Beta(α, α) distribution of the partner's share."""
+
+    @property
+    def active(self) -> bool:
+        return self.mixup > 0
+
+    def augment(self, batch: Batch, context: Context) -> Batch:
+        return _mix(batch, augment.each(_beta(self.mixup, len(batch.images), context)))
+
+
+class CutMix(Regulariser):
+    cutmix: Annotated[NonNegativeFloat, when_true(1.0)] = 0
+    """The α of the Beta(α, α) distribution of the pasted box's area."""
+
+    @property
+    def active(self) -> bool:
+        return self.cutmix > 0
+
+    def augment(self, batch: Batch, context: Context) -> Batch:
+        count = len(batch.images)
+        sides = _beta(self.cutmix, count, context).sqrt()
+        pasted = augment.boxes(size_of(batch.images), context.uniform(count, 2), sides)
+        return _mix(batch, pasted.float())
+
+
+class LabelSmoothing(Regulariser):
+    label_smoothing: Annotated[Probability, when_true(0.1)] = 0
+
+    @property
+    def active(self) -> bool:
+        return self.label_smoothing > 0
+
+    def augment(self, batch: Batch, context: Context) -> Batch:
+        spread = self.label_smoothing / batch.targets.shape[1]
+        return replace(batch, targets=batch.targets * (1 - self.label_smoothing) + spread)
+
+
+def _mix(batch: Batch, shares: Tensor) -> Batch:
+    """Blend each image with the one before it, which is random since the batch is shuffled."""
+    images, targets = as_float(batch.images), batch.targets
+    mixed_targets = targets.lerp(targets.roll(1, 0), shares.mean((2, 3)))
+    return replace(batch, images=images.lerp(images.roll(1, 0), shares), targets=mixed_targets)
+
+
+def _beta(alpha: float, count: int, context: Context) -> Tensor:
+    """PyTorch's Beta distribution takes no generator, so NumPy draws."""
+    rng = np.random.default_rng(int(context.integers(1, below=2**62)))
+    return torch.from_numpy(rng.beta(alpha, alpha, count)).float().to(context.generator.device)
