@@ -1,0 +1,26 @@
+"""A good image classifier from one command, with the evidence to trust it.
+
+Names load on first use, because importing PyTorch takes seconds and `--help` should not.
+"""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from convnetlab.api import *  # noqa: F403
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version(__name__)
+    # `from convnetlab import progress` asks here first, and must not set off the whole import.
+    if (name == "__all__" or not name.startswith("_")) and not find_spec(f"{__name__}.{name}"):
+        api = import_module(f"{__name__}.api")
+        if name == "__all__" or name in api.__all__:
+            return getattr(api, name)
+    raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return list(__getattr__("__all__"))

@@ -1,0 +1,3 @@
+from convnetlab.cli import main
+
+main()

@@ -1,0 +1,27 @@
+"""The command line: parse, call, print. It imports PyTorch only once a command runs."""
+
+import ctypes
+import platform
+import sys
+
+from convnetlab.errors import ConvnetlabError, InputError
+
+
+def main() -> None:
+    from convnetlab.cli.commands import app
+
+    _keep_freed_memory()
+    try:
+        app(prog_name="convnetlab")
+    except (ConvnetlabError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each step's buffers back to the system, and fault them in again."""
+    if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(mmap_threshold, 2**27)

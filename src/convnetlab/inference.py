@@ -1,0 +1,123 @@
+"""Using a model on new images."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypedDict
+
+import torch
+
+from convnetlab import progress
+from convnetlab.classifier import Classifier
+from convnetlab.data.arrays import array_to_bytes, as_image_array
+from convnetlab.data.bulk import decode_all
+from convnetlab.data.folders import image_files
+from convnetlab.data.imageset import ImageSet, Splits
+from convnetlab.data.loading import label_positions, load_for_scoring
+from convnetlab.data.sources import Columns, Source
+from convnetlab.errors import InputError, some
+from convnetlab.files import StrPath, as_path
+from convnetlab.metrics import Metrics, score_with_leaks
+from convnetlab.run import Evidence
+
+_PIXELS_AT_ONCE = 2**25  # files are read in portions, so that memory does not grow with them
+
+
+class Prediction(TypedDict):
+    path: str
+    """For an array, the image's position in it."""
+    label: str
+    confidence: float
+
+
+def predict_files(model: Classifier, places: Iterable[StrPath]) -> list[Prediction]:
+    """A file that cannot be read is an error if named itself, and left out if found in a folder."""
+    paths, named = find_images(places)
+    portion = max(1, _PIXELS_AT_ONCE // (model.input_size[0] * model.input_size[1]))
+    predictions: list[Prediction] = []
+    skipped: list[str] = []
+    with progress.bar("Predicting", len(paths)) as advance:
+        for start in range(0, len(paths), portion):
+            files = paths[start : start + portion]
+            decoded = decode_all(files, model.format, adapt=False)
+            for row, reason in decoded.unreadable.items():
+                if files[row] in named:
+                    raise InputError(f"Cannot read {files[row]}: {reason}.")
+                skipped.append(f"{files[row]} ({reason})")
+            names = [str(path) for row, path in enumerate(files) if row not in decoded.unreadable]
+            predictions += _predictions(model, decoded.images, names)
+            advance(len(files))
+    if not predictions:
+        raise InputError(f"None of the images can be read: {some(skipped)}.")
+    if skipped:
+        progress.warn(f"Left out {len(skipped)} of the files: {some(skipped)}.")
+    return predictions
+
+
+def predict_array(model: Classifier, images: Any) -> list[Prediction]:
+    if getattr(images, "ndim", 0) in {2, 3} and _is_one_image(images.shape):
+        images = images[None]
+    pixels, _ = array_to_bytes(as_image_array(images), model.format.value_range)
+    return _predictions(model, pixels, [str(row) for row in range(len(pixels))])
+
+
+def find_images(places: Iterable[StrPath]) -> tuple[list[Path], set[Path]]:
+    """The files at or below these places, and those of them that were named themselves."""
+    paths, named = [], set()
+    for place in map(as_path, places):
+        if not place.exists():
+            raise InputError(f"There is no file or folder {place}.")
+        if not place.is_dir():
+            paths.append(place)
+            named.add(place)
+        elif found := image_files(place):
+            paths += found
+        else:
+            raise InputError(f"There are no images in {place}.")
+    if not paths:
+        raise InputError("Give at least one image or folder.")
+    return paths, named
+
+
+def evaluate_on(
+    model: Classifier, evidence: Evidence | None, data: Source | Splits, columns: Columns
+) -> Metrics:
+    images = images_to_score(model, evidence, data, columns)
+    leaked = evidence.seen(images.fingerprints) if evidence else images.labels < 0
+    predicted = model.logits(images.images).argmax(1)
+    return score_with_leaks(predicted, images.labels, model.classes, leaked)
+
+
+def images_to_score(
+    model: Classifier, evidence: Evidence | None, data: Source | Splits, columns: Columns = None
+) -> ImageSet:
+    """The data's own test split or, if it has none, all its images that the model has not seen."""
+    if isinstance(data, Splits | ImageSet):
+        images = data.test if isinstance(data, Splits) else data
+        names = [images.classes[label] for label in images.labels.tolist()]
+        labels = label_positions(names, model.classes)
+        return ImageSet(images.images, labels, model.classes, images.names)
+    images, is_test_split = load_for_scoring(data, model.classes, model.format, columns)
+    seen = evidence.seen(images.fingerprints) if evidence else torch.tensor(False)
+    if is_test_split or not seen.any() or seen.all():
+        return images
+    progress.say(f"Leaving out {int(seen.sum()):,} images that helped to make the model.")
+    return images.take(~seen)
+
+
+def is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_one_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 or shape[0] in {1, 3} or shape[2] == 3
+
+
+def _predictions(model: Classifier, images: torch.Tensor, names: list[str]) -> list[Prediction]:
+    confidences, labels = model.probabilities(images).max(1)
+    return [
+        Prediction(path=name, label=model.classes[label], confidence=confidence)
+        for name, label, confidence in zip(
+            names, labels.tolist(), confidences.tolist(), strict=True
+        )
+    ]

@@ -1,0 +1,1 @@
+"""Comparing recipes over seeds."""

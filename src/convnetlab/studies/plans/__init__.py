@@ -1,0 +1,1 @@
+"""The built-in studies: TOML files like a user's own."""

@@ -1,0 +1,113 @@
+"""What a study found, and the files that store it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field
+
+from convnetlab.files import csv_text, write_files
+from convnetlab.run import FORMAT_VERSION, read_versioned
+from convnetlab.settings import Settings
+
+SUMMARY, TABLE = "study.json", "study.csv"
+
+Verdict = Literal[
+    "baseline", "helps", "hurts", "no clear effect", "diverged", "refused", "no baseline"
+]
+
+
+class Variant(Settings):
+    """Means over the seeds. A variant that diverged or was refused has no figures."""
+
+    name: str
+    verdict: Verdict
+    accuracy: float | None = None
+    effect: float | None = None
+    """The accuracy less the baseline's."""
+    interval: tuple[float, float] | None = None
+    val_accuracy: float | None = None
+    train_accuracy: float | None = None
+    accuracies: tuple[float, ...] = ()
+    """For each seed."""
+    parameters: int | None = None
+    multiply_adds: int | None = None
+    training_seconds: float | None = None
+    predictions_per_second: float | None = None
+    images: int | None = None
+    steps: float | None = None
+    epochs: float | None = None
+    note: str = ""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    layers: tuple[dict[str, Any], ...] = ()
+    history: tuple[dict[str, float], ...] = ()
+    filters: list[Any] = Field(default_factory=list)
+    """The first layer's, from the first seed."""
+
+
+class Summary(Settings):
+    """The content of study.json."""
+
+    format_version: int = FORMAT_VERSION
+    name: str
+    question: str
+    data: str
+    counts: dict[str, int]
+    seeds: int
+    baseline: str
+    variants: tuple[Variant, ...]
+    by_members: tuple[dict[str, float], ...] = ()
+    """For a study of an ensemble: accuracy against the number of members."""
+    versions: dict[str, str]
+
+
+_DETAILS = {"settings", "layers", "history", "filters"}
+
+
+@dataclass(eq=False, repr=False)
+class Study:
+    summary: Summary
+    path: Path | None = None
+
+    @property
+    def variants(self) -> tuple[Variant, ...]:
+        return self.summary.variants
+
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each variant."""
+        return [variant.model_dump(mode="json", exclude=_DETAILS) for variant in self.variants]
+
+    def save(self, folder: Path) -> None:
+        rows = self.table()
+        for row in rows:
+            row["interval_low"], row["interval_high"] = row["interval"] or (None, None)
+        first = ["name", "accuracy", "effect", "interval_low", "interval_high"]
+        columns = first + [key for key in rows[0] if key not in {*first, "interval", "accuracies"}]
+        write_files(
+            {
+                folder / TABLE: csv_text(columns, rows),
+                folder / SUMMARY: self.summary.model_dump_json(),
+            }
+        )
+        self.path = folder
+
+    def __repr__(self) -> str:
+        width = max(len(variant.name) for variant in self.variants)
+        lines = [f"{'':{width}}  accuracy  effect in points (95% interval)"]
+        for variant in self.variants:
+            accuracy = "" if variant.accuracy is None else f"{variant.accuracy:.1%}"
+            lines.append(
+                f"{variant.name:{width}}  {accuracy:>8}  {in_points(variant):24}{variant.verdict}"
+            )
+        return "\n".join(lines)
+
+
+def in_points(variant: Variant) -> str:
+    if variant.effect is None or variant.interval is None or variant.verdict == "baseline":
+        return ""
+    low, high = variant.interval
+    return f"{100 * variant.effect:+.1f} ({100 * low:+.1f} to {100 * high:+.1f})"
+
+
+def open_study(folder: Path) -> Study:
+    return Study(read_versioned(folder / SUMMARY, Summary), folder)

@@ -1,0 +1,91 @@
+"""One run of a study: what it takes, what it leaves, and how that is kept."""
+
+import hashlib
+import inspect
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from convnetlab.data.imageset import Splits
+from convnetlab.device import Hardware
+from convnetlab.errors import DivergedError
+from convnetlab.files import as_path, write_files
+from convnetlab.fitting import examine
+from convnetlab.learn import learn
+from convnetlab.nets.custom import UsersModel, UsersNet
+from convnetlab.nets.parameters import first_convolution
+from convnetlab.recipe import Recipe
+from convnetlab.run import tensor_bytes
+from convnetlab.seeding import global_stream
+
+_FILTERS_KEPT = 32
+
+
+@dataclass(frozen=True)
+class Job:
+    recipe: Recipe
+    seed: int
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    facts: dict[str, Any]
+    """`history`, `cost` and `filters`; or, if the run diverged, only `problem`."""
+    test_probabilities: Tensor = field(default_factory=lambda: torch.empty(0))
+    val_probabilities: Tensor = field(default_factory=lambda: torch.empty(0))
+
+
+def run_trial(job: Job, data: Splits, hardware: Hardware, module: UsersModel | None) -> Trial:
+    """Depends on nothing but its arguments, so any executor can run it anywhere."""
+    try:
+        learned = learn(job.recipe, data, job.seed, hardware, module)
+    except DivergedError as error:
+        return Trial({"problem": str(error)})
+    probabilities, cost = examine(learned, data.test, hardware)
+    layer = first_convolution(learned.model)
+    filters = layer.weight[:_FILTERS_KEPT].double().round(decimals=3).tolist() if layer else []
+    facts = {"history": learned.history, "cost": cost, "filters": filters}
+    return Trial(facts, probabilities, learned.val_probabilities)
+
+
+class Shelf:
+    """Finished trials, each filed under a digest of all that went into it."""
+
+    def __init__(self, folder: Path, data: Splits, module: UsersModel | None) -> None:
+        self.folder = folder
+        self._digest = hashlib.sha256(repr((version("convnetlab"), data.classes)).encode())
+        for _, images in data.items():
+            self._digest.update(repr(images.images.shape).encode())
+            self._digest.update(torch.stack([images.fingerprints, images.labels]).numpy().data)
+        if module:
+            with global_stream(0, "initialisation"):
+                net = UsersNet(module).module
+            self._digest.update(repr(net).encode() + tensor_bytes(net.state_dict()))
+            with suppress(OSError, TypeError):  # the source of a class is not always at hand
+                self._digest.update(inspect.getsource(type(net).forward).encode())
+
+    def get(self, job: Job) -> Trial | None:
+        """A file that is missing or damaged only means that the trial runs again."""
+        with suppress(OSError, SafetensorError), safe_open(self._path(job), "pt") as file:
+            tensors = file.get_tensor("test").clone(), file.get_tensor("val").clone()
+            return Trial(json.loads(file.metadata()["facts"]), *tensors)
+        return None
+
+    def put(self, job: Job, trial: Trial) -> None:
+        tensors = {"test": trial.test_probabilities, "val": trial.val_probabilities}
+        write_files({self._path(job): tensor_bytes(tensors, {"facts": json.dumps(trial.facts)})})
+
+    def _path(self, job: Job) -> Path:
+        digest, settings = self._digest.copy(), job.recipe.settings()
+        digest.update(json.dumps([settings, job.seed], sort_keys=True).encode())
+        for name in (settings.get("filters"), settings.get("weights")):
+            if isinstance(name, str) and as_path(name).is_file():
+                digest.update(as_path(name).read_bytes())
+        return self.folder / f"{digest.hexdigest()[:24]}.safetensors"
