@@ -15,7 +15,7 @@ from convnetlab.recipe import Recipe, Table, merge
 BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
 
 _PHOTO_SIDE = 48  # pretrained features need about this many pixels a side to see anything
-_PILOT = {"widths": [16, 32, 48], "size": 17, "steps": 150, "batch_size": 128, "translate": 1}
+_PILOT = {"widths": [16, 32, 48], "size": 17, "steps": 100, "batch_size": 128, "translate": 1}
 
 
 @dataclass(frozen=True)
@@ -64,10 +64,10 @@ def _suit_fastnet(recipe: Recipe, data: Splits) -> Table:
     widths = [48, 128, 192] if large else [32, 96, 128]
     return {
         "widths": [32, *widths] if side >= _PHOTO_SIDE else widths,
-        "epochs": min(60, max(5, round(5 * sqrt(48_000 / count)))),
+        "epochs": min(60, max(6, round(4.6 * sqrt(48_000 / count)))),
         "batch_size": 256 if count >= 4000 else 128 if count >= 1000 else 64,
-        "translate": min(2, side // 12),
-        "scales": [0.78, 0.78, 0.78, 1, 1] if large and side >= 28 else [1],
+        "translate": 1 if large else min(2, side // 12),
+        "scales": [0.78, 0.78, 0.78, 1] if large and side >= 28 else [1],
     }
 
 

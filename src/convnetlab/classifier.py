@@ -84,6 +84,8 @@ class Classifier(nn.Module):
 
         Close calls are run again in fp32, so that a label does not hang on the precision.
         """
+        if not len(images):
+            return torch.empty(0, len(self.classes))
         logits = self.sweep(self, images, "Predicting")
         if Hardware.on(self.temperature.device).bf16:
             first, second = logits.topk(2).values.T

@@ -16,7 +16,7 @@ from convnetlab.nets.custom import UsersModel
 from convnetlab.recipe import Recipe
 from convnetlab.train.loop import train
 from convnetlab.train.monitor import History
-from convnetlab.transfer import fit_head
+from convnetlab.transfer.head import fit_head
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,7 @@ def learn(
             torch.cat([head.held_out_logits, val_logits]),
             torch.cat([head.held_out_labels, val.labels]),
         )
-        if not recipe.net.head_penalty:
-            notes.append(f"Cross-validation chose an L2 penalty of {head.penalty:g} for the head.")
+        notes.append(f"After cross-validation, the output layer reads {head.choice}.")
     if recipe.training:
         history = train(model, recipe.training, images, val, seed, hardware)
         val_logits = model.logits(val.images)

@@ -55,10 +55,14 @@ def confusion_matrix(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
     return (labels * classes + predicted).bincount(minlength=classes**2).view(classes, classes)
 
 
-def loss_and_accuracy(logits: Tensor, labels: Tensor) -> tuple[float, float]:
-    return F.cross_entropy(logits, labels).item(), (
-        logits.argmax(1) == labels
-    ).double().mean().item()
+def curve_point(split: str, logits: Tensor, labels: Tensor) -> dict[str, float]:
+    """A split's part of one row of a learning curve. An empty split has none."""
+    if not len(labels):
+        return {}
+    return {
+        f"{split}_loss": F.cross_entropy(logits, labels).item(),
+        f"{split}_accuracy": (logits.argmax(1) == labels).double().mean().item(),
+    }
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:

@@ -10,7 +10,7 @@ from convnetlab.errors import ConvnetlabError, InputError
 def main() -> None:
     from convnetlab.cli.commands import app
 
-    _keep_freed_memory()
+    keep_freed_memory()
     try:
         app(prog_name="convnetlab")
     except (ConvnetlabError, OSError) as error:
@@ -18,7 +18,7 @@ def main() -> None:
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc would hand each step's buffers back to the system, and fault them in again."""
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3

@@ -14,7 +14,9 @@ from convnetlab.nets.normalisation import Standardise
 from convnetlab.pixels import Size
 
 PREFIX = "timm/"
-_PATCHES_A_SIDE = 11  # DINOv2 was trained at 37, and its features hardly lose by it
+
+# DINOv2 was trained at 518 pixels, but its features lose little at a fraction of that cost.
+_DINO_SIDES = 154, 196
 
 
 class Timm(Net):
@@ -31,7 +33,8 @@ class Timm(Net):
 
     def natural_size(self, size: Size) -> Size:
         if "dinov2" in self.model:
-            return 14 * _PATCHES_A_SIDE, 14 * _PATCHES_A_SIDE
+            side = _DINO_SIDES[min(size) >= _DINO_SIDES[1]]
+            return side, side
         native = published_settings(self.model).get("input_size", (3, 224, 224))[1:]
         return tuple(native) if self.pretrained else size
 
@@ -77,20 +80,20 @@ class Features(nn.Module):
 
 
 class Transferred(nn.Module):
-    """Features, standardised one by one, and the output layer."""
+    """Features, centred and scaled, and the output layer."""
 
     mean: Tensor
-    deviation: Tensor
+    gain: Tensor
 
-    def __init__(self, features: nn.Module, width: int, classes: int) -> None:
+    def __init__(self, features: Features, width: int, classes: int) -> None:
         super().__init__()
         self.features = features
         self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("deviation", torch.ones(width))
+        self.register_buffer("gain", torch.ones(width))
         self.head = Head(width, classes)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.head((self.features(pixels) - self.mean) / self.deviation)
+        return self.head((self.features(pixels) - self.mean) * self.gain)
 
 
 def standardise_for(backbone: Any) -> Standardise:

@@ -22,7 +22,7 @@ class FastNet(Net):
     """One block for each. A block halves the size of the maps."""
     kernels: Annotated[Sizes, Field(min_length=2, max_length=2)] = (2, 3)
     """Of the whitening layer, and of the blocks."""
-    activation: Activation = "gelu"
+    activation: Activation = "silu"
 
     def natural_size(self, size: Size) -> Size:
         height, width = super().natural_size(size)

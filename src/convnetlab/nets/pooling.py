@@ -20,7 +20,11 @@ class MaxPool(nn.Module):
     """Halves the maps."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        return F.max_pool2d(maps, _fitted(2, maps))
+        if maps.requires_grad or min(size_of(maps)) < 2:
+            return F.max_pool2d(maps, _fitted(2, maps))
+        # Without a gradient to route, noting where each maximum lies is wasted work.
+        rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
+        return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
 
 
 class GlobalMaxPool(nn.Module):

@@ -9,7 +9,7 @@ from torch import Tensor
 from convnetlab.classifier import Classifier
 from convnetlab.data.imageset import ImageSet
 from convnetlab.errors import DivergedError, InputError
-from convnetlab.metrics import loss_and_accuracy
+from convnetlab.metrics import curve_point
 from convnetlab.optim.schedule import Schedule
 from convnetlab.seeding import stream
 
@@ -28,7 +28,8 @@ class Monitor:
         if schedule.patience and not len(val):
             raise InputError("patience needs validation images, and this data has too few.")
         order = torch.randperm(len(images), generator=stream(seed, "monitor"))
-        self.watched = {"train": images.take(order[:TRAINING_IMAGES_CHECKED]), "val": val}
+        watched = {"train": images.take(order[:TRAINING_IMAGES_CHECKED]), "val": val}
+        self.watched = {split: images for split, images in watched.items() if len(images)}
         self.model, self.patience = model, schedule.patience
         self.history: History = []
         self.best_weights: dict[str, Tensor] = {}
@@ -37,11 +38,9 @@ class Monitor:
     def check(self, step: int, epoch: float) -> None:
         row = {"step": step, "epoch": epoch}
         for name, images in self.watched.items():
-            if len(images):
-                logits = self.model.sweep(self.model, images.images)
-                require_finite(logits, step)
-                scores = loss_and_accuracy(logits, images.labels)
-                row[f"{name}_loss"], row[f"{name}_accuracy"] = scores
+            logits = self.model.sweep(self.model, images.images)
+            require_finite(logits, step)
+            row |= curve_point(name, logits, images.labels)
         self.history.append(row)
         self._waited += 1
         if self.patience and row["val_loss"] < self._best_loss:

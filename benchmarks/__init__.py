@@ -1,0 +1,1 @@
+"""convnetlab beside its peers, timed in one run."""

@@ -1,0 +1,1 @@
+"""Using a pretrained net's features."""

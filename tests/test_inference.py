@@ -1,0 +1,55 @@
+import shutil
+
+import pytest
+import torch
+
+import convnetlab as cnl
+
+
+def test_files_and_arrays_get_the_same_predictions(stored_run, photos):
+    paths = sorted((photos / "down").iterdir())
+    by_folder = cnl.predict(stored_run, photos / "down")
+    assert [(row["path"], row["label"]) for row in by_folder] == [(str(p), "down") for p in paths]
+    images = torch.stack([cnl.read_image(path) for path in paths])
+    for other in (paths, images, images / 255, images.permute(0, 2, 3, 1).numpy(), list(images)):
+        found = cnl.predict(stored_run, other)
+        assert [row["confidence"] for row in found] == [row["confidence"] for row in by_folder]
+    assert cnl.predict(stored_run, images[0])[0]["label"] == "down"
+
+
+def test_a_broken_file_in_a_folder_is_left_out_but_one_that_is_named_is_an_error(
+    stored_run, photos, tmp_path, capsys
+):
+    (shutil.copytree(photos / "down", tmp_path / "new") / "bad.png").touch()
+    assert len(cnl.predict(stored_run, "new")) == 30
+    assert "bad.png" in capsys.readouterr().err
+    with pytest.raises(cnl.InputError, match=r"bad\.png"):
+        cnl.predict(stored_run, "new/bad.png")
+
+
+def test_evaluating_on_the_runs_own_data_gives_its_test_score(stored_run, photos):
+    assert cnl.evaluate(stored_run, photos) == cnl.open_run(stored_run).metrics
+
+
+def test_new_data_is_scored_whole_and_by_class_name(stored_run, tmp_path, write_folders):
+    root = write_folders(tmp_path / "new", seed=5)
+    shutil.rmtree(root / "across")
+    shutil.rmtree(root / "plain")
+    found = cnl.evaluate(stored_run, root)
+    assert (found["count"], found["accuracy"]) == (10, 1)
+    shutil.copytree(root / "down", root / "dwon")
+    with pytest.raises(cnl.InputError, match="Did you mean 'down'"):
+        cnl.evaluate(stored_run, root)
+
+
+def test_leaks_in_a_given_split_are_counted_and_scored_apart(stripes, tiny):
+    (train, labels), (test, test_labels) = stripes(20), stripes(4, seed=1)
+    test[:3] = train[:3]
+    run = cnl.fit(
+        {"x_train": train, "y_train": labels, "x_test": test, "y_test": test_labels}, **tiny
+    )
+    right = run.evidence.test_probabilities.argmax(1) == run.evidence.test_labels
+    assert run.metrics["leaks"] == {
+        "count": 3,
+        "accuracy_without": right[3:].double().mean().item(),
+    }
