@@ -48,13 +48,10 @@ def fivefold(images: Tensor) -> Tensor:
 
 def flip(images: Tensor, chosen: Tensor, dim: int) -> Tensor:
     """Reverse the chosen images along `dim`: 3 mirrors them, 2 turns them upside down."""
-    if not images.is_cpu:  # selecting by a mask would wait for the device
-        return torch.where(each(chosen), images.flip(dim), images)
-    rows, result = chosen.nonzero()[:, 0], channels_last(images).clone()
-    in_memory_order = result.permute(0, 2, 3, 1)
-    flipped = in_memory_order.index_select(0, rows).permute(0, 3, 1, 2).flip(dim)
-    in_memory_order.index_copy_(0, rows, flipped.permute(0, 2, 3, 1))
-    return result
+    # Picking whole images from both versions is several times faster than `where` on bytes.
+    both = torch.cat([version.permute(0, 2, 3, 1) for version in (images, images.flip(dim))])
+    rows = torch.arange(len(images), device=chosen.device) + chosen * len(images)
+    return both.index_select(0, rows).permute(0, 3, 1, 2)
 
 
 def scale(images: Tensor, factors: Tensor) -> Tensor:

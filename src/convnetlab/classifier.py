@@ -89,7 +89,7 @@ class Classifier(nn.Module):
         logits = self.sweep(self, images, "Predicting")
         if Hardware.on(self.temperature.device).bf16:
             first, second = logits.topk(2).values.T
-            close = first - second < 0.1 + 0.02 * (first - logits.amin(1))
+            close = first - second < 0.05 + 0.015 * (first - logits.amin(1))
             if close.any():
                 logits[close] = self.sweep(self, images[close.to(images.device)], exact=True)
         return logits

@@ -17,6 +17,7 @@ from convnetlab.nets.base import (
     shape_after,
 )
 from convnetlab.nets.pooling import MaxPool
+from convnetlab.nets.spectral import SpectralConv2d
 from convnetlab.settings import Sizes
 
 
@@ -66,4 +67,4 @@ def convolution(shape: Shape, width: int, kernel: int, padding: int, groups: int
     """A map that the kernel would use up is padded to keep its size."""
     too_small = min(shape.height, shape.width) + 2 * padding <= kernel
     padding = kernel // 2 if too_small else padding
-    return nn.Conv2d(shape.channels, width, kernel, padding=padding, groups=groups)
+    return SpectralConv2d(shape.channels, width, kernel, padding=padding, groups=groups)

@@ -79,11 +79,13 @@ class _LpNorm(torch.autograd.Function):
         """∂y/∂x = G · sign(x) · (|x| / y)^(p − 1)."""
         (maps, pooled), (weights, power, stride) = ctx.saved_tensors, ctx.settings
         pooled = pooled.clamp_min(torch.finfo(maps.dtype).tiny)
-        gradient = torch.zeros_like(maps)
+        gradient, upstream = torch.zeros_like(maps), torch.empty_like(pooled).copy_(upstream)
         places = zip(_taps(maps, weights, stride), _taps(gradient, weights, stride), strict=True)
+        keeps_sign = power % 2 == 0  # for then p − 1 is odd
         for (values, weight), (share, _) in places:
-            share.addcmul_(_raise((values / pooled).abs_(), power - 1), upstream, value=weight)
-        return gradient.mul_(maps.sign()), None, None, None
+            ratios = values / pooled if keeps_sign else (values / pooled).abs_()
+            share.addcmul_(_raise(ratios, power - 1), upstream, value=weight)
+        return gradient if keeps_sign else gradient.mul_(maps.sign()), None, None, None
 
 
 def _taps(maps: Tensor, weights: list[list[float]], stride: int) -> list[tuple[Tensor, float]]:
