@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import augmentation, commands, models, reading
+from benchmarks import attacks, augmentation, commands, models, reading, saliency
 from benchmarks.measure import peak_teraflops
 from convnetlab.cli import keep_freed_memory
 
@@ -18,6 +18,9 @@ GROUPS = {
     "training": models.training_rows,
     "prediction": models.prediction_rows,
     "reading": reading.rows,
+    "saliency": saliency.rows,
+    "pgd": attacks.speed_rows,
+    "strength": attacks.strength_rows,
 }
 
 

@@ -32,8 +32,12 @@ def race(task: str, target: str, images: int, runners: dict[str, Callable[[], ob
     rounds = [{name: seconds(run) for name, run in runners.items()} for _ in range(4)][1:]
     rates = {name: images / median(times[name] for times in rounds) for name in runners}
     ours = rates.pop("convnetlab")
-    peers = "; ".join(f"{name} {rate:,.0f}" for name, rate in rates.items())
-    return Row(task, f"{ours:,.0f} images/s", peers, f"{ours / max(rates.values()):.1f}×", target)
+    peers = "; ".join(f"{name} {_rate(rate)}" for name, rate in rates.items())
+    return Row(task, f"{_rate(ours)} images/s", peers, f"{ours / max(rates.values()):.1f}×", target)
+
+
+def _rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 20 else f"{rate:.2g}"
 
 
 def process(*arguments: object) -> tuple[float, Any]:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from functools import cache, partial
 from pathlib import Path
 
-import timm
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -14,7 +13,7 @@ from torchvision import datasets, transforms
 
 import convnetlab as cnl
 from benchmarks.measure import Row, race
-from benchmarks.plain_nets import PLAIN_NETS
+from benchmarks.plain_nets import PLAIN_NETS, RESNET, plain_resnet
 from convnetlab.device import Hardware
 from convnetlab.learn import learn
 
@@ -42,7 +41,7 @@ def prediction_rows(data: Path) -> Iterator[Row]:
     import onnxruntime
 
     images = cnl.load_data(data / "flowers").test.images[:256]
-    ours, plain = cnl.load("timm/resnet18.a1_in1k"), timm.create_model("resnet18").eval()
+    ours, plain = cnl.load(f"timm/{RESNET}"), plain_resnet()
     batches, graph = (images / 255).contiguous().split(32), io.BytesIO()
     torch.onnx.export(plain, batches[:1], graph, input_names=["pixels"], dynamo=False)
     options = onnxruntime.SessionOptions()

@@ -1,8 +1,18 @@
-"""The classic nets as one would write them in plain PyTorch, for 32-pixel colour images."""
+"""Nets as one would write them in plain PyTorch. The classic ones take 32-pixel colour images."""
 
+import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torchvision.transforms import Normalize
+
+RESNET = "resnet18.a1_in1k"
+
+
+def plain_resnet() -> nn.Sequential:
+    net = timm.create_model(RESNET, pretrained=True)
+    normalise = Normalize(net.pretrained_cfg["mean"], net.pretrained_cfg["std"])
+    return nn.Sequential(normalise, net).eval().requires_grad_(False)
 
 
 def _gaussian(window: int) -> Tensor:

@@ -11,7 +11,9 @@ from convnetlab.recipe import Design, Sample
 from convnetlab.regularisers import REGULARISERS
 
 ROOT = Path(__file__).parent.parent
-PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {
+    path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+}
 
 
 @pytest.mark.parametrize("name", [name for name, text in PAGES.items() if "```python" in text])

@@ -42,6 +42,7 @@ def test_a_few_right_answers_do_not_imply_certainty():
     logits = torch.tensor([[1.0, -1.0]] * 8)
     confidence = (logits / fit_temperature(logits, torch.zeros(8).long())).softmax(1)[0, 0]
     assert confidence == pytest.approx(0.95, abs=0.01)
+    assert fit_temperature(10 * logits, torch.zeros(8).long()) == 1  # nor do they imply doubt
 
 
 def test_mistakes_come_most_confident_first():

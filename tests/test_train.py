@@ -14,7 +14,8 @@ STRENGTHS = {
     "l1": 0.01, "l2": 0.01, "dropout": 0.5, "conv_dropout": 0.2, "input_noise": 0.1,
     "weight_noise": 0.01, "flip": True, "flip_vertical": True, "translate": 2, "fivefold": True,
     "crop": 12, "resized_crop": 0.5, "rotate": 20, "contrast": 0.2, "tint": 0.1, "cutout": 0.5,
-    "mixup": 0.5, "cutmix": 1.0, "label_smoothing": 0.1, "weight_averaging": 0.5,
+    "adversarial": 0.03, "mixup": 0.5, "cutmix": 1.0, "label_smoothing": 0.1,
+    "weight_averaging": 0.5,
 }  # fmt: skip
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from convnetlab import auto, inference
+from convnetlab.attacks.campaign import Attack, attack
+from convnetlab.attacks.fooling import Fooling, fool
 from convnetlab.classifier import Classifier
 from convnetlab.data.decode import read_image
 from convnetlab.data.imageset import ImageSet, Splits
@@ -17,29 +19,51 @@ from convnetlab.errors import ConvnetlabError, DivergedError, InputError
 from convnetlab.files import StrPath, as_path, write_files
 from convnetlab.fitting import fit_run
 from convnetlab.inference import Prediction, is_path
+from convnetlab.inspection import inspect
 from convnetlab.metrics import Metrics
 from convnetlab.nets.custom import UsersModel
 from convnetlab.pretrained import is_pretrained_name, load_pretrained
 from convnetlab.progress import quiet
 from convnetlab.recipe import Recipe, Table, merge, read_recipe
-from convnetlab.run import REPORT, Evidence, Results, Run, check_destination, open_results, open_run
+from convnetlab.run import (
+    INSPECTION,
+    REPORT,
+    Evidence,
+    Results,
+    Run,
+    check_destination,
+    open_results,
+    open_run,
+    tensor_bytes,
+)
+from convnetlab.saliency.checks import MapCheck, check_maps
+from convnetlab.saliency.class_images import class_image
+from convnetlab.saliency.maps import explain
 from convnetlab.studies.plan import Plan, read_plan
 from convnetlab.studies.results import SUMMARY, Study, open_study
 from convnetlab.studies.running import check_study_folder, run_study
 
 __all__ = [
+    "Attack",
     "Classifier",
     "ConvnetlabError",
     "DivergedError",
+    "Fooling",
     "ImageSet",
     "InputError",
+    "MapCheck",
     "Recipe",
     "Run",
     "Splits",
     "Study",
+    "attack",
+    "check_maps",
+    "class_image",
     "ensemble",
     "evaluate",
+    "explain",
     "fit",
+    "fool",
     "load",
     "load_data",
     "open_run",
@@ -98,7 +122,7 @@ def predict(model: Model, images: Any, *, device: str = "auto") -> list[Predicti
 
     A model that is already loaded stays on its own device.
     """
-    classifier, _ = _resolve(model, device)
+    classifier, _ = resolve(model, device)
     places = [images] if is_path(images) else images
     if isinstance(places, Iterable) and not hasattr(places, "shape"):
         images = places = list(places)
@@ -113,7 +137,7 @@ def evaluate(
     model: Model, data: Source | Splits, *, columns: Columns = None, device: str = "auto"
 ) -> Metrics:
     """Scores on the data's test split or, if it has none, on its images that are new to the run."""
-    return inference.evaluate_on(*_resolve(model, device), data, columns)
+    return inference.evaluate_on(*resolve(model, device), data, columns)
 
 
 def ensemble(
@@ -161,17 +185,37 @@ def study(
     return result
 
 
-def report(source: Results | Study | StrPath, *, out: StrPath | None = None) -> Path:
-    """Write the HTML page of a run or a study, from what it stores, and return the page's path."""
-    if not isinstance(source, Results | Study):
+def report(
+    source: Run | Study | StrPath, *, full: bool = False, out: StrPath | None = None
+) -> Path:
+    """Write the HTML page of a run or a study, from what it stores, and return the page's path.
+
+    With `full`, a run's whole sample of test images meets the strongest attack.
+    """
+    subject: Results | Study
+    if isinstance(source, Run | Study):
+        subject, folder = source, source.path
+    else:
         folder = as_path(source)
         subject = open_study(folder) if (folder / SUMMARY).exists() else open_results(folder)
-        return _write_page(subject, as_path(out or folder / REPORT))
-    if out is None and (stored := getattr(source, "path", None)):
-        out = stored / REPORT
-    if out is None:
-        raise InputError("This result is not stored, so say where its page goes: out='page.html'.")
-    return _write_page(source, as_path(out))
+    page = as_path(out) if out else folder / REPORT if folder else None
+    if page is None or page.suffix.lower() not in {".html", ".htm"}:
+        raise InputError("Say which .html file the page goes to, as in out='page.html'.")
+    if isinstance(subject, Results):
+        subject = _inspected(subject, folder, full=full)
+    return _write_page(subject, page)
+
+
+def _inspected(results: Results, folder: Path | None, *, full: bool) -> Results:
+    if results.inspection and (results.inspection.full or not full):
+        return results
+    if not isinstance(results, Run) and results.record.needs_users_module() and not full:
+        return results
+    run = results if isinstance(results, Run) else open_run(folder or "")
+    run.inspection = inspect(run, full=full)
+    if folder:
+        write_files({folder / INSPECTION: tensor_bytes(vars(run.inspection))})
+    return run
 
 
 def gather_settings(
@@ -196,13 +240,11 @@ def store(run: Run, folder: StrPath, *, overwrite: bool, with_report: bool) -> P
 def _write_page(subject: Results | Study, path: Path) -> Path:
     from convnetlab.reports import page  # Matplotlib is slow to import
 
-    if path.suffix.lower() not in {".html", ".htm"}:
-        raise InputError(f"A page is written to an .html file, not to {path}.")
     write_files({path: page(subject)})
     return path
 
 
-def _resolve(model: Model, device: str) -> tuple[Classifier, Evidence | None]:
+def resolve(model: Model, device: str) -> tuple[Classifier, Evidence | None]:
     if isinstance(model, Classifier):
         return model, None
     if isinstance(model, Run):

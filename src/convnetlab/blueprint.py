@@ -16,7 +16,7 @@ from convnetlab.nets.custom import Custom, UsersModel, UsersNet
 from convnetlab.nets.filters import freeze_first_layer
 from convnetlab.nets.normalisation import preprocessing
 from convnetlab.recipe import Recipe
-from convnetlab.seeding import global_stream, stream
+from convnetlab.seeding import global_stream
 from convnetlab.settings import Settings
 
 _PIXELS_TO_ADAPT_ON = 2**20
@@ -41,14 +41,17 @@ class Blueprint(Settings):
             classes=data.classes, image_format=data.format, size=size, recipe=recipe.settings()
         )
 
+    def needs_users_module(self) -> bool:
+        own = self.recipe is not None and self.recipe.get("model") == "custom"
+        return own or any(member.needs_users_module() for member in self.members)
+
     def initialise(self, images: ImageSet, seed: int, module: UsersModel | None) -> Classifier:
         """A model that is ready to be trained on these images."""
         recipe = Recipe.restore(self.recipe or {})
         with global_stream(seed, "initialisation"):
             model = self._build(recipe, module, fresh=True)
-        order = torch.randperm(len(images), generator=stream(seed, "adaptation"))
-        sample = images.take(order[: max(16, _PIXELS_TO_ADAPT_ON // (self.size[0] * self.size[1]))])
-        pixels = model.views(sample.images)[0]
+        count = max(16, _PIXELS_TO_ADAPT_ON // (self.size[0] * self.size[1]))
+        pixels = model.views(images.sample(count, seed, "adaptation").images)[0]
         adapt(model.net, pixels)
         if recipe.design.filters:
             freeze_first_layer(

@@ -79,14 +79,14 @@ class Classifier(nn.Module):
         """Class probabilities, on the CPU, for any number of images: uint8, or in [0, 1]."""
         return self.logits(images).softmax(1)
 
-    def logits(self, images: Tensor) -> Tensor:
+    def logits(self, images: Tensor, description: str = "Predicting") -> Tensor:
         """Like calling the model, but in batches and in the fastest precision at hand.
 
         Close calls are run again in fp32, so that a label does not hang on the precision.
         """
         if not len(images):
             return torch.empty(0, len(self.classes))
-        logits = self.sweep(self, images, "Predicting")
+        logits = self.sweep(self, images, description)
         if Hardware.on(self.temperature.device).bf16:
             first, second = logits.topk(2).values.T
             close = first - second < 0.05 + 0.015 * (first - logits.amin(1))

@@ -43,6 +43,7 @@ def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
     ]
     metrics["by_members"] = accuracy_by_members(probabilities, labels)
     cost = {key: sum(run.record.cost[key] for run in runs) for key in _COSTS_THAT_ADD}
+    cost["passes"] = min(run.record.cost["passes"] for run in runs) // len(runs)
     record = Record(
         classes=classes,
         image_format=image_format,

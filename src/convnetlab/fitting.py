@@ -17,9 +17,12 @@ from convnetlab.nets.cost import layer_costs
 from convnetlab.nets.custom import UsersModel
 from convnetlab.pixels import resize
 from convnetlab.run import DataRecord, Evidence, Record, Run, library_versions
+from convnetlab.seeding import stream
 
 _PICTURES = 60
 _PICTURE_SIDE = 112
+_SAMPLE_BYTES = 2**21
+_MISTAKES_EXPLAINED = 4
 
 
 def fit_run(
@@ -35,6 +38,8 @@ def fit_run(
 
     probabilities, cost = examine(learned, data.test, hardware)
     mistakes = worst_mistakes(probabilities, data.test.labels)[:_PICTURES]
+    sample_size = min(500, max(16, _SAMPLE_BYTES // data.test.images[0].numel()))
+    sample = torch.randperm(len(data.test), generator=stream(0, "report sample"))[:sample_size]
     evidence = Evidence(
         val_probabilities=learned.val_probabilities,
         val_labels=data.val.labels,
@@ -45,6 +50,10 @@ def fit_run(
         train_fingerprints=data.train.fingerprints,
         pictured_rows=mistakes,
         pictures=_thumbnails(gather(data.test.images, mistakes)),
+        sample_rows=sample,
+        samples=gather(data.test.images, sample),
+        mistake_rows=mistakes[:_MISTAKES_EXPLAINED],
+        mistakes=gather(data.test.images, mistakes[:_MISTAKES_EXPLAINED]),
     )
     leaked = evidence.seen(data.test.fingerprints)
     record = Record(
@@ -75,6 +84,7 @@ def examine(learned: Learned, test: ImageSet, hardware: Hardware) -> tuple[Tenso
     return probabilities, {
         "hardware": str(hardware),
         "training_images": learned.images,
+        "passes": learned.passes + len(test),
         "training_seconds": learned.seconds,
         "predictions_per_second": len(test) / seconds,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),

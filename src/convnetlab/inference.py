@@ -1,16 +1,18 @@
 """Using a model on new images."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypedDict
 
 import torch
+from torch import Tensor
 
 from convnetlab import progress
 from convnetlab.classifier import Classifier
 from convnetlab.data.arrays import array_to_bytes, as_image_array
 from convnetlab.data.bulk import decode_all
+from convnetlab.data.decode import IMAGE_SUFFIXES
 from convnetlab.data.folders import image_files
 from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.data.loading import label_positions, load_for_scoring
@@ -31,12 +33,27 @@ class Prediction(TypedDict):
 
 
 def predict_files(model: Classifier, places: Iterable[StrPath]) -> list[Prediction]:
-    """A file that cannot be read is an error if named itself, and left out if found in a folder."""
-    paths, named = find_images(places)
-    portion = max(1, _PIXELS_AT_ONCE // (model.input_size[0] * model.input_size[1]))
     predictions: list[Prediction] = []
+    for paths, images in _portions(model, *find_images(places)):
+        predictions += _predictions(model, images, [str(path) for path in paths])
+    return predictions
+
+
+def read_images(
+    model: Classifier, paths: list[Path], named: set[Path]
+) -> tuple[list[Path], Tensor]:
+    """The readable files and their pixels, just as `predict` reads them."""
+    readable, images = zip(*_portions(model, paths, named), strict=True)
+    return [path for portion in readable for path in portion], torch.cat(images)
+
+
+def _portions(
+    model: Classifier, paths: list[Path], named: set[Path]
+) -> Iterator[tuple[list[Path], Tensor]]:
+    """A file that cannot be read is an error if named itself, and left out if found in a folder."""
+    portion = max(1, _PIXELS_AT_ONCE // (model.input_size[0] * model.input_size[1]))
     skipped: list[str] = []
-    with progress.bar("Predicting", len(paths)) as advance:
+    with progress.bar("Images" if len(paths) > portion else "", len(paths)) as advance:
         for start in range(0, len(paths), portion):
             files = paths[start : start + portion]
             decoded = decode_all(files, model.format, adapt=False)
@@ -44,14 +61,15 @@ def predict_files(model: Classifier, places: Iterable[StrPath]) -> list[Predicti
                 if files[row] in named:
                     raise InputError(f"Cannot read {files[row]}: {reason}.")
                 skipped.append(f"{files[row]} ({reason})")
-            names = [str(path) for row, path in enumerate(files) if row not in decoded.unreadable]
-            predictions += _predictions(model, decoded.images, names)
+            yield (
+                [path for row, path in enumerate(files) if row not in decoded.unreadable],
+                decoded.images,
+            )
             advance(len(files))
-    if not predictions:
+    if len(skipped) == len(paths):
         raise InputError(f"None of the images can be read: {some(skipped)}.")
     if skipped:
         progress.warn(f"Left out {len(skipped)} of the files: {some(skipped)}.")
-    return predictions
 
 
 def predict_array(model: Classifier, images: Any) -> list[Prediction]:
@@ -105,6 +123,17 @@ def images_to_score(
     return images.take(~seen)
 
 
+def images_to_attack(
+    model: Classifier, evidence: Evidence | None, place: str, columns: Columns
+) -> ImageSet:
+    """As `evaluate` would choose them; or one file, with the model's answer as its label."""
+    path = as_path(place)
+    if path.suffix.lower() not in IMAGE_SUFFIXES or path.is_dir():
+        return images_to_score(model, evidence, place, columns)
+    _, image = read_images(model, [path], {path})
+    return ImageSet(image, model.logits(image).argmax(1), model.classes, (path.name,))
+
+
 def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
@@ -113,7 +142,7 @@ def _is_one_image(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 or shape[0] in {1, 3} or shape[2] == 3
 
 
-def _predictions(model: Classifier, images: torch.Tensor, names: list[str]) -> list[Prediction]:
+def _predictions(model: Classifier, images: Tensor, names: list[str]) -> list[Prediction]:
     confidences, labels = model.probabilities(images).max(1)
     return [
         Prediction(path=name, label=model.classes[label], confidence=confidence)

@@ -27,6 +27,8 @@ class Learned:
     val_probabilities: Tensor
     images: int
     """How many it was trained on."""
+    passes: int
+    """The work that it took, counted in predictions of one image."""
     seconds: float
     notes: tuple[str, ...]
 
@@ -38,7 +40,7 @@ def learn(
     images, val = recipe.sample.of(data.train, seed), data.val
     blueprint = Blueprint.draw(recipe, data)
     model = blueprint.initialise(images, seed, module).to(hardware.device)
-    notes = []
+    notes, passes = [], len(images) + len(val)
     if isinstance(recipe.net, Timm) and recipe.net.pretrained:
         head = fit_head(model, images, val, seed, recipe.net.head_penalty)
         history, val_logits = head.history, head.val_logits
@@ -51,7 +53,10 @@ def learn(
         history = train(model, recipe.training, images, val, seed, hardware)
         val_logits = model.logits(val.images)
         held_out = val_logits, val.labels
+        passes = round(3 * history[-1]["epoch"] * len(images) * recipe.training.copies)
     temperature = fit_temperature(*held_out)
     model.eval().temperature.fill_(temperature)
     probabilities, seconds = (val_logits / temperature).softmax(1), time.perf_counter() - started
-    return Learned(model, blueprint, history, probabilities, len(images), seconds, tuple(notes))
+    return Learned(
+        model, blueprint, history, probabilities, len(images), passes, seconds, tuple(notes)
+    )

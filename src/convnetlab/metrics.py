@@ -68,16 +68,19 @@ def curve_point(split: str, logits: Tensor, labels: Tensor) -> dict[str, float]:
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     """The divisor of the logits that best predicts held-out labels (Guo et al. 2017).
 
-    A trace of label smoothing keeps a few images, all of them right, from implying certainty.
+    A few images, all of them right, would drive it to zero. So it sharpens no further than it
+    would if the labels held a trace of doubt.
     """
     if not len(labels):
         return 1.0
-    candidates = torch.logspace(-4, 4, 161, base=2).tolist()
-    smoothing = 1 / (len(labels) + 2)
-    return min(
-        candidates,
-        key=lambda value: F.cross_entropy(logits / value, labels, label_smoothing=smoothing).item(),
-    )
+
+    def best(doubt: float) -> float:
+        return min(
+            torch.logspace(-4, 4, 161, base=2).tolist(),
+            key=lambda value: F.cross_entropy(logits / value, labels, label_smoothing=doubt).item(),
+        )
+
+    return max(best(0), min(1.0, best(1 / (len(labels) + 2))))
 
 
 def worst_mistakes(probabilities: Tensor, labels: Tensor) -> Tensor:

@@ -58,8 +58,6 @@ class Design(Settings):
     tta: bool = False
 
 
-_LOOP_PARTS: tuple[type[Settings], ...] = (Design, Schedule, *REGULARISERS)
-
 # A setting that has no effect unless another is switched on.
 _NEEDS = {
     "crop_padding": "crop",
@@ -67,6 +65,7 @@ _NEEDS = {
     "input_noise_kind": "input_noise",
     "weight_noise_mode": "weight_noise",
     "shared_filters": "filters",
+    **{f"adversarial_{key}": "adversarial" for key in ("norm", "steps", "share")},
 }
 
 
@@ -264,7 +263,7 @@ def _usual_settings(given: Mapping[str, Any]) -> Table:
     net = _part(Timm, given)
     if not net.pretrained:
         return dict(_FROM_SCRATCH)
-    asks_for_loop = given.keys() & {"optimiser", *_names([*_LOOP_PARTS, *OPTIMISERS.values()])}
+    asks_for_loop = given.keys() & _loop_settings()
     if net.finetune or (asks_for_loop and "finetune" not in given):
         return read_recipe("finetune") | {"model": model}
     return {}
@@ -281,22 +280,24 @@ def _names(kinds: Iterable[type[Settings]]) -> set[str]:
     return {name for kind in kinds for name in kind.model_fields} - {"model"}
 
 
+def _loop_settings() -> set[str]:
+    return {"optimiser"} | _names([Design, Schedule, *REGULARISERS, *OPTIMISERS.values()])
+
+
 def _misplaced(key: str, applicable: Table) -> InputError:
-    if owners := [name for name, kind in OPTIMISERS.items() if key in kind.model_fields]:
-        if "optimiser" in applicable:
+    families: dict[str, Mapping[str, type[Settings]]] = {
+        "optimiser": OPTIMISERS,
+        "model": {**NETS, f"{PREFIX}NAME": Timm},
+    }
+    for family, kinds in families.items():
+        owners = [name for name, kind in kinds.items() if key in kind.model_fields]
+        if owners and family in applicable:
             return InputError(
-                f"The setting '{key}' does not apply to the optimiser {applicable['optimiser']}, "
+                f"The setting '{key}' does not apply to the {family} {applicable[family]}, "
                 f"but to {some(owners)}."
             )
-    elif owners := [
-        n for n, kind in {**NETS, f"{PREFIX}NAME": Timm}.items() if key in kind.model_fields
-    ]:
-        return InputError(
-            f"The setting '{key}' does not apply to the model {applicable['model']}, "
-            f"but to {some(owners)}."
-        )
-    if owners or key in {"optimiser", *_names(_LOOP_PARTS)}:
+    if key in _loop_settings():
         return InputError(f"The setting '{key}' needs finetune=true: frozen features do not train.")
     if key in {"seed", "device", "out"}:
         return InputError(f"'{key}' is not part of a recipe. Give it as --{key}.")
-    return unknown("setting", key, sorted({*applicable, *_names(_LOOP_PARTS), "lr", "optimiser"}))
+    return unknown("setting", key, sorted({*applicable, *_loop_settings()}))

@@ -3,8 +3,8 @@
 import json
 import platform
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -27,7 +27,7 @@ from convnetlab.settings import Settings
 FORMAT_VERSION = 1
 
 RECORD, WEIGHTS, EVIDENCE = "run.json", "model.safetensors", "evidence.safetensors"
-RECIPE, REPORT = "recipe.toml", "report.html"
+RECIPE, INSPECTION, REPORT = "recipe.toml", "inspection.safetensors", "report.html"
 
 
 class DataRecord(Settings):
@@ -71,10 +71,35 @@ class Evidence:
     pictured_rows: Tensor
     """The test images that `pictures` shows: the most confident mistakes."""
     pictures: Tensor
+    sample_rows: Tensor
+    """The test images that `samples` holds at full size: a random few, to attack and explain."""
+    samples: Tensor
+    mistake_rows: Tensor
+    """The same for the worst mistakes."""
+    mistakes: Tensor
 
     def seen(self, fingerprints: Tensor) -> Tensor:
         """Which of these images helped to make the model."""
         return torch.isin(fingerprints, torch.cat([self.train_fingerprints, self.val_fingerprints]))
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    """Saliency maps and attacks on a run's sample. It can be made again from the run."""
+
+    full: Tensor
+    levels: Tensor
+    """Budgets, in levels of 255."""
+    standing: Tensor
+    """(levels, images): which are still classified rightly."""
+    explained: Tensor
+    explained_rows: Tensor
+    maps: Tensor
+    original: Tensor
+    """One image that was fooled, or none."""
+    adversarial: Tensor
+    probabilities: Tensor
+    """For it, before and after."""
 
 
 @dataclass(eq=False, repr=False)
@@ -83,6 +108,7 @@ class Results:
 
     record: Record
     evidence: Evidence
+    inspection: Inspection | None = field(default=None, kw_only=True)
 
     @property
     def metrics(self) -> Metrics:
@@ -120,15 +146,14 @@ class Run(Results):
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
         folder = as_path(folder)
         check_destination(folder, overwrite=overwrite)
-        evidence = {field.name: getattr(self.evidence, field.name) for field in fields(Evidence)}
         files: dict[Path, str | bytes] = {
             folder / WEIGHTS: tensor_bytes(self.model.state_dict()),
-            folder / EVIDENCE: tensor_bytes(evidence),
+            folder / EVIDENCE: tensor_bytes(vars(self.evidence)),
             **({folder / RECIPE: self.recipe.toml()} if self.recipe else {}),
             folder / RECORD: self.record.model_dump_json(indent=1),  # last: it marks a whole run
         }
         write_files(files)
-        for outdated in {folder / REPORT, folder / RECIPE} - files.keys():
+        for outdated in {folder / name for name in (RECIPE, INSPECTION, REPORT)} - files.keys():
             outdated.unlink(missing_ok=True)
         self.path = folder
         return folder
@@ -151,7 +176,12 @@ def open_results(folder: StrPath) -> Results:
         raise InputError(f"{problem}. Give a folder that `convnetlab fit` made.")
     record = read_versioned(folder / RECORD, Record)
     with _reading(folder / EVIDENCE) as path:
-        return Results(record, Evidence(**safetensors.torch.load(path.read_bytes())))
+        results = Results(record, Evidence(**safetensors.torch.load(path.read_bytes())))
+    with suppress(OSError, TypeError, SafetensorError):  # it is then made again
+        results.inspection = Inspection(
+            **safetensors.torch.load((folder / INSPECTION).read_bytes())
+        )
+    return results
 
 
 def open_run(folder: StrPath, model: UsersModel | None = None) -> Run:
@@ -160,7 +190,13 @@ def open_run(folder: StrPath, model: UsersModel | None = None) -> Run:
     classifier = results.record.rebuild(model)
     with _reading(as_path(folder) / WEIGHTS) as path:
         classifier.load_state_dict(safetensors.torch.load_file(path))
-    return Run(results.record, results.evidence, classifier.eval(), as_path(folder))
+    return Run(
+        results.record,
+        results.evidence,
+        classifier.eval(),
+        as_path(folder),
+        inspection=results.inspection,
+    )
 
 
 def read_versioned(path: Path, kind: type[Part]) -> Part:

@@ -23,7 +23,7 @@ def read(tmp_path):
     "text",
     [
         'path,label\nimages/a.png,NA\nimages/b.png,007\nimages/c d.png,"x, y"\n',
-        "\ufeffFile Name;CLASS\r\nimages\\a.png;NA\r\nimages\\b.png;007\r\nimages\\c d.png;x, y\r\n",
+        "\ufeffFile;CLASS\r\nimages\\a.png;NA\r\nimages\\b.png;007\r\nimages\\c d.png;x, y\r\n",
         'My photos,,\n,,\nlabel,image,notes\n007,b,\n,,\nNA,a,hm\n"x, y",c d,\n\n',
         "id\tcategory\n a.png \t NA\nB.PNG\t007\nC:\\old\\images\\c d.png\tx, y",
     ],

@@ -40,7 +40,7 @@ def test_a_runs_page_shows_its_results_and_keeps_names_as_text(stripes, tiny):
     assert {f"{run.metrics['accuracy']:.1%}", f"{low:.1%} to {high:.1%}", *HOSTILE} <= set(
         page.text
     )
-    assert page.count("figure") == min(24, round((1 - run.metrics["accuracy"]) * 30)) > 0
+    assert page.text.count("labelled") == min(24, round((1 - run.metrics["accuracy"]) * 30)) > 0
     assert page.is_self_contained()
 
 

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import convnetlab
 from convnetlab.cli import options as o
-from convnetlab.cli import output
+from convnetlab.cli import output, probing
 from convnetlab.errors import InputError
 from convnetlab.files import check_writable, unused_path
 
@@ -46,7 +46,7 @@ def fit(
     ] = None,
     changes: o.Changes = None,
     epochs: o.Epochs = None,
-    seed: Annotated[int, Option(metavar="N", help="Decides every random draw in training.")] = 0,
+    seed: o.Seed = 0,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
     no_report: o.NoReport = False,
@@ -176,14 +176,22 @@ def ensemble(
     _show_run(run, out, no_report=no_report, as_json=as_json)
 
 
+app.command(epilog="Example: convnetlab explain runs/photos a.jpg --method gradcam")(
+    probing.explain
+)
+app.command(epilog="Example: convnetlab attack runs/photos photos/ --eps 2/255")(probing.attack)
+app.command(epilog="Example: convnetlab fool runs/photos --target cat --out cat.png")(probing.fool)
+
+
 @app.command(epilog="Example: convnetlab report runs/photos --open")
 def report(
     folder: Annotated[Path, Argument(metavar="RUN_OR_STUDY", help="Its folder.")],
+    full: Annotated[bool, Option("--full", help="Attack more images, and harder. Slow.")] = False,
     open_it: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Write the page of a run or a study again, from what its folder holds."""
-    page = convnetlab.report(folder)
+    page = convnetlab.report(folder, full=full)
     output.show({"path": str(page)}, str(page), as_json=as_json)
     if open_it:
         import webbrowser

@@ -32,6 +32,7 @@ Changes = Annotated[
 ]
 Epochs = Annotated[int | None, Option(metavar="N", help="Short for --set epochs=N.")]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
+Seed = Annotated[int, Option(metavar="N", help="Decides every random draw.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
 NoReport = Annotated[bool, Option("--no-report", help="Do not write report.html.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace the run in --out.")]

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from convnetlab.errors import InputError
@@ -44,6 +45,30 @@ def predictions_text(predictions: Sequence[Mapping[str, Any]]) -> str:
     width = max(len(row["label"]) for row in predictions)
     return "\n".join(
         f"{p['label']:{width}}  {p['confidence']:6.1%}  {p['path']}" for p in predictions
+    )
+
+
+def attack_text(result: Mapping[str, Any], how: str, target: str | None) -> str:
+    if result["count"] == 1:
+        return f"{how} {'fooled' if result['success_rate'] else 'did not fool'} the model"
+    low, high = result["interval"]
+    aimed = f"\n{result['success_rate']:.1%} are now taken for '{target}'" if target else ""
+    return (
+        f"Accuracy on {result['count']:,} images: {result['clean_accuracy']:.1%} clean, and "
+        f"{result['robust_accuracy']:.1%} under {how} (95% interval {low:.1%} to {high:.1%})\n"
+        f"That is an upper bound: a stronger attack may leave less{aimed}"
+    )
+
+
+def check_text(check: Mapping[str, Any]) -> str:
+    def means(name: str) -> str:
+        return f"{fmean(check[name]):.2f}, against {fmean(check[f'random_{name}']):.2f} at random"
+
+    return (
+        f"Mean probability during deletion (lower is better): {means('deletion')}\n"
+        f"During insertion (higher is better): {means('insertion')}\n"
+        "Rank correlation with the maps of a net with random weights (lower is better): "
+        f"{check['similarity_when_randomised']:.2f}"
     )
 
 

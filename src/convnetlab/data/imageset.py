@@ -12,6 +12,7 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from convnetlab.errors import InputError
+from convnetlab.seeding import stream
 from convnetlab.settings import Settings
 
 Resize = Literal["stretch", "crop", "pad"]
@@ -69,6 +70,10 @@ class ImageSet:
         return replace(
             self, images=gather(self.images, rows), labels=self.labels[rows], names=names
         )
+
+    def sample(self, count: int, seed: int, purpose: str) -> "ImageSet":
+        """At most `count` random images, in random order."""
+        return self.take(torch.randperm(len(self), generator=stream(seed, purpose))[:count])
 
     def class_counts(self) -> Tensor:
         return self.labels.bincount(minlength=len(self.classes))

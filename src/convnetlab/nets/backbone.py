@@ -49,8 +49,14 @@ class Timm(Net):
             options["pretrained_cfg_overlay"] = {"file": str(path)}
         backbone = create(self.model, pretrained=load_weights and self.pretrained, **options)
         features = Features(backbone, self.feature_blocks)
-        with torch.no_grad():
-            width = features.eval()(torch.zeros(1, *shape)).shape[1]
+        try:
+            with torch.no_grad():
+                width = features.eval()(torch.zeros(1, *shape)).shape[1]
+        except (RuntimeError, AssertionError) as error:
+            size = f"{shape.height}×{shape.width}"
+            raise InputError(
+                f"{self.model} fails at {size} pixels ({error}). Set another size."
+            ) from error
         return Transferred(features, width, classes)
 
 

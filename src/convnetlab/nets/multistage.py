@@ -77,4 +77,5 @@ class Branches(nn.ModuleList):
     """Sends one input down every path, and joins their outputs."""
 
     def forward(self, maps: Tensor) -> Tensor:
-        return torch.cat([path(maps) for path in self], 1)
+        outputs = [path(maps) for path in reversed(self)]  # Grad-CAM reads the last to run
+        return torch.cat(outputs[::-1], 1)

@@ -30,7 +30,7 @@ class SpectralConv2d(nn.Conv2d):
 
 
 def correlate(maps: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`conv2d` without padding, as matrix products: so it runs in bf16, which `torch.fft` cannot."""
+    """`conv2d` without padding, as matrix products, which unlike `torch.fft` run in bf16."""
     (count, channels), width = maps.shape[:2], len(weight)
     size, kernel = size_of(maps), size_of(weight)
     of_maps, of_kernels, inverse = _transforms(size, kernel, weight.dtype)

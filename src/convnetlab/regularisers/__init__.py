@@ -1,5 +1,6 @@
 """Small objects that change the batch, the loss or the weights."""
 
+from convnetlab.regularisers.adversarial import Adversarial
 from convnetlab.regularisers.base import Regulariser
 from convnetlab.regularisers.colour import Contrast, Cutout, InputNoise, Tint
 from convnetlab.regularisers.geometry import Crop, Fivefold, Flip, ResizedCrop, Rotate, Translate
@@ -18,6 +19,7 @@ REGULARISERS: tuple[type[Regulariser], ...] = (
     Tint,
     InputNoise,
     Cutout,
+    Adversarial,
     Mixup,
     CutMix,
     LabelSmoothing,

@@ -4,7 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from convnetlab.reports import run_page, study_page
 from convnetlab.run import Results
-from convnetlab.studies.results import Study, in_points
+from convnetlab.studies.results import Study, in_levels, in_points
 
 
 def page(subject: Results | Study) -> str:
@@ -15,7 +15,12 @@ def page(subject: Results | Study) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"percent": _percent, "number": _number, "points": in_points}
+    templates.filters |= {
+        "percent": _percent,
+        "number": _number,
+        "points": in_points,
+        "levels": in_levels,
+    }
     if isinstance(subject, Study):
         return templates.get_template("study.html").render(study_page.content(subject))
     return templates.get_template("run.html").render(run_page.content(subject))

@@ -16,7 +16,7 @@ _PROGRESS = {"epoch": "epochs", "step": "steps", "images": "training images"}
 
 def learning_curve(history: Rows, measure: str) -> Figure:
     """`measure` is `accuracy` or `loss`."""
-    figure, axes = _figure(4.4, 2.9)
+    figure, axes = new_figure(4.4, 2.9)
     _draw_curves(axes, history, "epoch", measure)
     axes.set_title(measure.capitalize(), loc="left", fontsize=10, fontweight="bold")
     axes.legend(frameon=False)
@@ -25,7 +25,7 @@ def learning_curve(history: Rows, measure: str) -> Figure:
 
 def small_curve(history: Rows, limits: tuple[float, float]) -> Figure:
     """Training and validation accuracy with the gap shaded, on a scale shared with other runs."""
-    figure, axes = _figure(2.9, 1.9)
+    figure, axes = new_figure(2.9, 1.9)
     x = _draw_curves(axes, history, "step", "accuracy")
     if "val_accuracy" in history[0]:
         train, val = ([row[f"{split}_accuracy"] for row in history] for split in _SPLITS)
@@ -35,7 +35,7 @@ def small_curve(history: Rows, limits: tuple[float, float]) -> Figure:
 
 
 def members_curve(curve: Rows) -> Figure:
-    figure, axes = _figure(4.4, 2.9)
+    figure, axes = new_figure(4.4, 2.9)
     members, mean, low, high = (
         [row[key] for row in curve] for key in ("members", "accuracy", "low", "high")
     )
@@ -48,7 +48,7 @@ def members_curve(curve: Rows) -> Figure:
     return figure
 
 
-def _figure(width: float, height: float) -> tuple[Figure, Axes]:
+def new_figure(width: float, height: float) -> tuple[Figure, Axes]:
     figure = Figure((width, height))
     left, bottom, top = 0.65 / width, 0.45 / height, 0.1 * (height > 2) + 0.03
     axes = figure.add_axes((left, bottom, 0.96 - left, 1 - bottom - top))

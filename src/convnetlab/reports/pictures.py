@@ -19,14 +19,24 @@ def figure_url(figure: Figure) -> str:
         figure.savefig(
             buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type", "Format"))
         )
-    return _url("image/svg+xml", buffer)
+    return _url("image/svg+xml", buffer.getvalue())
 
 
 def image_url(image: Tensor) -> str:
-    """An image (C, H, W), of bytes or in [0, 1]."""
+    return _url("image/png", png(image))
+
+
+def png(image: Tensor) -> bytes:
+    """An image (C, H, W), of bytes or in [0, 1], without loss."""
     buffer = io.BytesIO()
-    Image.fromarray(as_bytes(image).expand(3, -1, -1).permute(1, 2, 0).numpy()).save(buffer, "PNG")
-    return _url("image/png", buffer)
+    Image.fromarray(as_bytes(image).permute(1, 2, 0).squeeze(2).numpy()).save(buffer, "PNG")
+    return buffer.getvalue()
+
+
+def enlarged(image: Tensor) -> Tensor:
+    """Whole pixels repeated, so that a small image can be seen."""
+    times = max(1, 256 // max(image.shape[1:]))
+    return image.repeat_interleave(times, 1).repeat_interleave(times, 2)
 
 
 def filter_urls(filters: list[Any]) -> list[str]:
@@ -35,5 +45,5 @@ def filter_urls(filters: list[Any]) -> list[str]:
     return [image_url(0.5 + one / (2 * one.abs().max() + 1e-9)) for one in weights]
 
 
-def _url(media_type: str, buffer: io.BytesIO) -> str:
-    return f"data:{media_type};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def _url(media_type: str, content: bytes) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode()}"

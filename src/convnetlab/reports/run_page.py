@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from convnetlab.inspection import saliency_method
 from convnetlab.metrics import confusion_matrix
-from convnetlab.reports import figures
+from convnetlab.reports import figures, plates
 from convnetlab.reports.pictures import figure_url, image_url
-from convnetlab.run import Results
+from convnetlab.run import Inspection, Results
 
 _MISTAKES = 24
 _PAIRS = 10
@@ -48,8 +49,46 @@ def content(run: Results) -> dict[str, Any]:
         "pairs": _commonest_confusions(matrix, record.classes),
         "errors": int(matrix.sum() - matrix.trace()),
         "mistakes": mistakes,
+        "inspection": run.inspection and _inspection(run, run.inspection),
         "blocky": max(evidence.pictures.shape[2:]) <= 64,
     }
+
+
+def _inspection(run: Results, found: Inspection) -> dict[str, Any]:
+    classes, evidence = run.record.classes, run.evidence
+    accuracies = found.standing.double().mean(1).tolist()
+    content = {
+        "full": bool(found.full),
+        "method": saliency_method(run.record),
+        "count": found.standing.shape[1],
+        "accuracies": dict(zip(found.levels.tolist(), accuracies, strict=True)),
+        "curve": figure_url(plates.robustness((found.levels / 255).tolist(), found.standing)),
+        "maps": [
+            {
+                "image": image_url(image),
+                "overlay": image_url(plates.overlay(image, saliency)),
+                "truth": classes[evidence.test_labels[row]],
+                "answer": classes[evidence.test_probabilities[row].argmax()],
+            }
+            for image, saliency, row in zip(
+                found.explained, found.maps, found.explained_rows, strict=True
+            )
+        ],
+        "example": None,
+    }
+    if len(found.original):
+        before, after, chances = found.original[0], found.adversarial[0], found.probabilities[:, 0]
+        difference, factor = plates.magnified_difference(before, after)
+        content["example"] = {
+            "pictures": {
+                "original": image_url(before),
+                f"difference × {factor:.0f}": image_url(difference),
+                "result": image_url(after),
+            },
+            "levels": int((after.int() - before).abs().max()),
+            "bars": [(classes[k], *chances[:, k].tolist()) for k in plates.likeliest(chances)],
+        }
+    return content
 
 
 def _commonest_confusions(matrix: Tensor, classes: tuple[str, ...]) -> list[tuple[str, str, int]]:

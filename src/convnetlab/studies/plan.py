@@ -7,8 +7,9 @@ from math import prod
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, PositiveInt
+from pydantic import BeforeValidator, Field, PositiveInt
 
+from convnetlab.attacks.budget import read_eps
 from convnetlab.errors import InputError, unknown
 from convnetlab.files import StrPath
 from convnetlab.recipe import Recipe, Table, built_in_names, merge, read_recipe, read_toml, validate
@@ -27,6 +28,8 @@ class PlanFile(Settings):
     """By default, the first variant."""
     ensemble: bool = False
     """Also score the mean of all the variants' probabilities."""
+    attack: tuple[Annotated[float, BeforeValidator(read_eps)], ...] = ()
+    """Also score each run under PGD at these L∞ budgets."""
     recipe: str = ""
     """A built-in recipe or a recipe file, over which `base` is laid."""
     base: Table = Field(default_factory=dict)
@@ -41,6 +44,7 @@ class Plan:
     seeds: int
     baseline: str
     ensemble: bool
+    budgets: tuple[float, ...]
     variants: dict[str, Recipe]
 
     def seed(self, variant: str, repeat: int) -> int:
@@ -80,7 +84,15 @@ def read_plan(
         raise unknown("baseline", baseline, variants)
     if file.ensemble and ENSEMBLE in variants:
         raise InputError(f"With ensemble = true, no variant may be named '{ENSEMBLE}'.")
-    return Plan(name, file.question, file.seeds, baseline, file.ensemble, variants)
+    return Plan(
+        name,
+        file.question,
+        file.seeds,
+        baseline,
+        file.ensemble,
+        tuple(sorted(file.attack)),
+        variants,
+    )
 
 
 def _variants(file: PlanFile) -> dict[str, Table]:

@@ -17,6 +17,14 @@ Verdict = Literal[
 ]
 
 
+class UnderAttack(Settings):
+    eps: float
+    accuracy: float
+    verdict: Verdict
+    effect: float | None = None
+    interval: tuple[float, float] | None = None
+
+
 class Variant(Settings):
     """Means over the seeds. A variant that diverged or was refused has no figures."""
 
@@ -30,6 +38,7 @@ class Variant(Settings):
     train_accuracy: float | None = None
     accuracies: tuple[float, ...] = ()
     """For each seed."""
+    under_attack: tuple[UnderAttack, ...] = ()
     parameters: int | None = None
     multiply_adds: int | None = None
     training_seconds: float | None = None
@@ -82,7 +91,16 @@ class Study:
         for row in rows:
             row["interval_low"], row["interval_high"] = row["interval"] or (None, None)
         first = ["name", "accuracy", "effect", "interval_low", "interval_high"]
-        columns = first + [key for key in rows[0] if key not in {*first, "interval", "accuracies"}]
+        columns = first + [
+            key for key in rows[0] if key not in {*first, "interval", "accuracies", "under_attack"}
+        ]
+        for row in rows:
+            row |= {
+                f"accuracy_at_{in_levels(at['eps'])}": at["accuracy"] for at in row["under_attack"]
+            }
+        columns += dict.fromkeys(
+            key for row in rows for key in row if key.startswith("accuracy_at_")
+        )
         write_files(
             {
                 folder / TABLE: csv_text(columns, rows),
@@ -92,17 +110,23 @@ class Study:
         self.path = folder
 
     def __repr__(self) -> str:
-        width = max(len(variant.name) for variant in self.variants)
-        lines = [f"{'':{width}}  accuracy  effect in points (95% interval)"]
+        rows: list[tuple[str, Variant | UnderAttack]] = []
         for variant in self.variants:
-            accuracy = "" if variant.accuracy is None else f"{variant.accuracy:.1%}"
-            lines.append(
-                f"{variant.name:{width}}  {accuracy:>8}  {in_points(variant):24}{variant.verdict}"
-            )
+            rows.append((variant.name, variant))
+            rows += [(f"  at ε = {in_levels(at.eps)}", at) for at in variant.under_attack]
+        width = max(len(name) for name, _ in rows)
+        lines = [f"{'':{width}}  accuracy  effect in points (95% interval)"]
+        for name, row in rows:
+            accuracy = "" if row.accuracy is None else f"{row.accuracy:.1%}"
+            lines.append(f"{name:{width}}  {accuracy:>8}  {in_points(row):25}{row.verdict}")
         return "\n".join(lines)
 
 
-def in_points(variant: Variant) -> str:
+def in_levels(eps: float) -> str:
+    return f"{255 * eps:.3g}/255"
+
+
+def in_points(variant: Variant | UnderAttack) -> str:
     if variant.effect is None or variant.interval is None or variant.verdict == "baseline":
         return ""
     low, high = variant.interval

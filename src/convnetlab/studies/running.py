@@ -37,7 +37,7 @@ def run_study(
     executor: Executor | None,
 ) -> Study:
     jobs = {
-        (variant, repeat): Job(recipe, plan.seed(variant, repeat))
+        (variant, repeat): Job(recipe, plan.seed(variant, repeat), plan.budgets)
         for repeat in range(plan.seeds)
         for variant, recipe in plan.variants.items()
     }

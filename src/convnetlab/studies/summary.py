@@ -43,6 +43,15 @@ def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Stud
             facts[name]["val_accuracy"] = (
                 (val[name].argmax(2) == data.val.labels).double().mean().item()
             )
+    for place, eps in enumerate(plan.budgets):
+        standing = {
+            name: torch.tensor([trial.facts["standing"][place] for trial in trials]).double()
+            for name, trials in finished.items()
+        }
+        for name in standing:
+            found = _comparison(name, plan.baseline, standing, (len(facts) - 1) * len(plan.budgets))
+            del found["accuracies"]
+            facts[name].setdefault("under_attack", []).append(found | {"eps": eps})
     summary = Summary(
         name=plan.name,
         question=plan.question,

@@ -13,6 +13,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from convnetlab.attacks.campaign import robustness_curve
 from convnetlab.data.imageset import Splits
 from convnetlab.device import Hardware
 from convnetlab.errors import DivergedError
@@ -26,18 +27,20 @@ from convnetlab.run import tensor_bytes
 from convnetlab.seeding import global_stream
 
 _FILTERS_KEPT = 32
+_IMAGES_ATTACKED = 500
 
 
 @dataclass(frozen=True)
 class Job:
     recipe: Recipe
     seed: int
+    budgets: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
     facts: dict[str, Any]
-    """`history`, `cost` and `filters`; or, if the run diverged, only `problem`."""
+    """`history`, `cost`, `filters` and `standing`; or, if the run diverged, only `problem`."""
     test_probabilities: Tensor = field(default_factory=lambda: torch.empty(0))
     val_probabilities: Tensor = field(default_factory=lambda: torch.empty(0))
 
@@ -52,6 +55,10 @@ def run_trial(job: Job, data: Splits, hardware: Hardware, module: UsersModel | N
     layer = first_convolution(learned.model)
     filters = layer.weight[:_FILTERS_KEPT].double().round(decimals=3).tolist() if layer else []
     facts = {"history": learned.history, "cost": cost, "filters": filters}
+    if job.budgets:
+        sample = data.test.sample(_IMAGES_ATTACKED, 0, "attacked")
+        standing, _ = robustness_curve(learned.model, sample.images, sample.labels, job.budgets)
+        facts["standing"] = standing.int().tolist()
     return Trial(facts, probabilities, learned.val_probabilities)
 
 
@@ -84,7 +91,7 @@ class Shelf:
 
     def _path(self, job: Job) -> Path:
         digest, settings = self._digest.copy(), job.recipe.settings()
-        digest.update(json.dumps([settings, job.seed], sort_keys=True).encode())
+        digest.update(json.dumps([settings, job.seed, job.budgets], sort_keys=True).encode())
         for name in (settings.get("filters"), settings.get("weights")):
             if isinstance(name, str) and as_path(name).is_file():
                 digest.update(as_path(name).read_bytes())

@@ -3,7 +3,6 @@
 import copy
 from math import inf
 
-import torch
 from torch import Tensor
 
 from convnetlab.classifier import Classifier
@@ -11,7 +10,6 @@ from convnetlab.data.imageset import ImageSet
 from convnetlab.errors import DivergedError, InputError
 from convnetlab.metrics import curve_point
 from convnetlab.optim.schedule import Schedule
-from convnetlab.seeding import stream
 
 History = list[dict[str, float]]
 """Loss and accuracy along a run, on plain training images and on the validation images."""
@@ -27,8 +25,7 @@ class Monitor:
     ) -> None:
         if schedule.patience and not len(val):
             raise InputError("patience needs validation images, and this data has too few.")
-        order = torch.randperm(len(images), generator=stream(seed, "monitor"))
-        watched = {"train": images.take(order[:TRAINING_IMAGES_CHECKED]), "val": val}
+        watched = {"train": images.sample(TRAINING_IMAGES_CHECKED, seed, "monitor"), "val": val}
         self.watched = {split: images for split, images in watched.items() if len(images)}
         self.model, self.patience = model, schedule.patience
         self.history: History = []

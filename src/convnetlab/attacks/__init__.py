@@ -1,0 +1,1 @@
+"""Adversarial examples and fooling images."""

@@ -1,0 +1,1 @@
+"""Gradients by the pixels, for saliency maps and attacks."""

@@ -1,0 +1,59 @@
+"""Checking the images and classes that users give."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from convnetlab.classifier import Classifier
+from convnetlab.errors import InputError, unknown
+from convnetlab.gradients.engine import Engine
+from convnetlab.pixels import as_float
+
+Classes = int | str | Tensor | Any
+"""One class for all images or one for each, by position or by a Classifier's name for it."""
+
+
+def as_pixels(images: Any) -> Tensor:
+    """A float copy (N, C, H, W) of a batch or of one image."""
+    with torch.inference_mode(False):
+        pixels = as_float(torch.as_tensor(images).detach()).float().clone()
+    pixels = pixels[None] if pixels.ndim == 3 else pixels
+    if pixels.ndim != 4 or not pixels.numel():
+        raise InputError(f"Give images as (N, C, H, W), not {tuple(pixels.shape)}.")
+    low, high = pixels.min().item(), pixels.max().item()
+    if not -1e-6 <= low <= high <= 1 + 1e-6:
+        raise InputError(
+            f"Pixels must lie in [0, 1], and these run from {low:g} to {high:g}. Divide by 255 if "
+            "need be, and leave any normalisation to the model."
+        )
+    return pixels.clamp_(0, 1)
+
+
+def as_classes(classes: Classes, model: nn.Module, engine: Engine, count: int) -> Tensor:
+    """Positions (count,), on the engine's device."""
+    values = classes.tolist() if hasattr(classes, "tolist") else classes
+    values = list(values) if isinstance(values, list | tuple) else [values] * count
+    if len(values) != count:
+        raise InputError(f"There are {count} images but {len(values)} classes.")
+    names = list(getattr(model, "classes", ()))
+    for value in values:
+        if isinstance(value, str) and not names:
+            raise InputError(f"This model has no class names. Give '{value}' by its position.")
+        if isinstance(value, str) and value not in names:
+            raise unknown("class", value, names)
+        if not isinstance(value, str) and not (type(value) is int and 0 <= value < engine.classes):
+            raise InputError(
+                f"Unknown class {value}. Positions run from 0 to {engine.classes - 1}."
+            )
+    positions = [names.index(value) if isinstance(value, str) else value for value in values]
+    return torch.tensor(positions, device=engine.device)
+
+
+def input_shape(model: nn.Module, shape: tuple[int, int, int] | None) -> tuple[int, ...]:
+    """The shape of a batch of one image, for a search that starts from no image."""
+    if shape:
+        return 1, *shape
+    if not isinstance(model, Classifier):
+        raise InputError("Say what size of image this module takes, as in shape=(3, 32, 32).")
+    return 1, model.format.channels, *model.input_size

@@ -1,0 +1,61 @@
+"""Saliency and attacks on the sample of test images that a run keeps, for its report."""
+
+import torch
+
+from convnetlab.attacks.budget import LEVEL
+from convnetlab.attacks.campaign import robustness_curve
+from convnetlab.blueprint import Blueprint
+from convnetlab.pixels import as_bytes
+from convnetlab.run import Inspection, Run
+from convnetlab.saliency.maps import explain
+
+_LEVELS = (0, 1, 2, 4, 8)
+_EXPLAINED = 4  # of the right predictions, and of the wrong ones
+_SHARE_OF_THE_FIT = 0.08
+_PASSES_AN_IMAGE = 15  # typical for the quick attack, since most images fall early
+
+
+def inspect(run: Run, *, full: bool = False) -> Inspection:
+    """The quick form adds little to the time of `fit`. The full one uses the strongest attack."""
+    model, evidence = run.model, run.evidence
+    affordable = int(_SHARE_OF_THE_FIT * run.record.cost["passes"] / _PASSES_AN_IMAGE)
+    count = min(
+        len(evidence.sample_rows), len(evidence.samples) if full else max(8, min(affordable, 200))
+    )
+    images, rows = evidence.samples[:count], evidence.sample_rows[:count]
+    labels = evidence.test_labels[rows]
+    options = {"method": "auto"} if full else {"method": "pgd", "steps": 5}
+    standing, attack = robustness_curve(
+        model, images, labels, [n * LEVEL for n in _LEVELS], **options
+    )
+
+    fallen = standing[0] & ~standing[-1]
+    example = (standing.sum(0) + len(_LEVELS) * ~fallen).argsort(stable=True)[: int(fallen.any())]
+    right = standing[0].nonzero()[:_EXPLAINED, 0]
+    wrong = evidence.test_probabilities.argmax(1)[evidence.mistake_rows]
+    is_wrong = wrong != evidence.test_labels[evidence.mistake_rows]
+    explained = torch.cat([images[right], evidence.mistakes[is_wrong]])
+    answers = torch.cat([labels[right], wrong[is_wrong]])
+    return Inspection(
+        full=torch.tensor(full),
+        levels=torch.tensor(_LEVELS),
+        standing=standing,
+        explained=explained,
+        explained_rows=torch.cat([rows[right], evidence.mistake_rows[is_wrong]]),
+        maps=explain(model, explained, answers, method=saliency_method(run.record)).half(),
+        original=images[example],
+        adversarial=as_bytes(attack.images[example]),
+        probabilities=torch.stack([attack.clean_logits[example], attack.logits[example]]).softmax(
+            2
+        ),
+    )
+
+
+def saliency_method(blueprint: Blueprint) -> str:
+    """Grad-CAM is cheap, but too coarse for small images and no use for dense nets."""
+    if blueprint.members:
+        methods = {saliency_method(member) for member in blueprint.members}
+        return "gradcam" if methods == {"gradcam"} else "smoothgrad"
+    recipe = blueprint.recipe or {}
+    dense = recipe["model"] in {"mlp", "custom"} or recipe.get("equal_mlp")
+    return "smoothgrad" if dense or min(blueprint.size) < 96 else "gradcam"

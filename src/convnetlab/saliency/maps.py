@@ -1,0 +1,156 @@
+"""Saliency maps: one fp32 value for each pixel."""
+
+import inspect
+from collections.abc import Callable, Iterator
+from itertools import product
+from typing import Any
+
+import torch
+from numpy.polynomial.legendre import leggauss
+from torch import Tensor, nn
+
+from convnetlab import progress
+from convnetlab.augment import each
+from convnetlab.errors import InputError, unknown
+from convnetlab.gradients.arguments import Classes, as_classes, as_pixels
+from convnetlab.gradients.engine import Engine, class_score, log_odds_against
+from convnetlab.pixels import size_of
+from convnetlab.saliency.gradcam import gradcam
+from convnetlab.seeding import stream
+
+
+def gradient(engine: Engine, pixels: Tensor, classes: Tensor) -> Tensor:
+    """The class score's gradient, largest over the channels (Simonyan et al. 2014)."""
+    return engine.gradient(pixels, class_score, classes)[1].abs().amax(1)
+
+
+def loss(engine: Engine, pixels: Tensor, classes: Tensor) -> Tensor:
+    """The same for the cross-entropy. Beyond a confidence of 99.9% it fades no further."""
+    logits, slopes = engine.gradient(pixels, log_odds_against, classes)
+    doubt = log_odds_against(logits, classes).sigmoid().clamp_min(1e-3)
+    return (each(doubt) * slopes).abs().amax(1)
+
+
+def smoothgrad(
+    engine: Engine,
+    pixels: Tensor,
+    classes: Tensor,
+    *,
+    steps: int = 32,
+    noise: float = 0.15,
+    seed: int = 0,
+) -> Tensor:
+    """The gradient's mean size over noisy copies (Smilkov et al. 2017)."""
+    # All images share the noise, so that one's map does not depend on the others.
+    draws = noise * torch.randn(steps, *pixels.shape[1:], generator=stream(seed, "smoothgrad"))
+    draws = draws.to(pixels.device)
+    slopes = (
+        _slopes(engine, image + draws, own) for image, own in zip(pixels, classes, strict=True)
+    )
+    return torch.stack([of_copies.abs().mean(0).amax(0) for of_copies in slopes])
+
+
+def integrated(
+    engine: Engine, pixels: Tensor, classes: Tensor, *, steps: int = 32, fill: float = 0.0
+) -> Tensor:
+    """Each pixel's part in the score's rise from a plain image (Sundararajan et al. 2017)."""
+    places, weights = (each(torch.from_numpy(values).to(pixels)) for values in leggauss(steps))
+    maps = []
+    for change, own in zip(pixels - fill, classes, strict=True):
+        slopes = _slopes(engine, fill + (places + 1) / 2 * change, own)
+        maps.append(((slopes * weights).sum(0) / 2 * change).sum(0))
+    return torch.stack(maps)
+
+
+def occlusion(
+    engine: Engine,
+    pixels: Tensor,
+    classes: Tensor,
+    *,
+    window: int = 0,
+    stride: int = 0,
+    fill: float = 0.5,
+) -> Tensor:
+    """The score's mean fall over the plain patches that hide a pixel (Zeiler and Fergus 2014)."""
+    size = size_of(pixels)
+    window = window or max(1, min(size) // 4)
+    stride = stride or max(1, window // 2)
+    if not stride <= window <= min(size):
+        raise InputError(
+            f"Occlusion needs stride ≤ window ≤ {min(size)}, the images' shorter side."
+        )
+    whole = class_score(engine.logits(pixels), classes)
+    falls, covers = torch.zeros_like(pixels[:, 0]), torch.zeros_like(pixels[0, 0])
+    places = list(product(*(range(0, side - window + stride, stride) for side in size)))
+    for group in _groups(places, max(1, engine.batch_size // len(pixels))):
+        patches = [(slice(y, y + window), slice(x, x + window)) for y, x in group]
+        hidden = torch.cat([pixels] * len(patches))
+        for copies, (rows, columns) in zip(hidden.split(len(pixels)), patches, strict=True):
+            copies[:, :, rows, columns] = fill
+        scores = class_score(engine.logits(hidden), classes.repeat(len(patches)))
+        for fall, (rows, columns) in zip(
+            whole - scores.view(len(patches), -1), patches, strict=True
+        ):
+            falls[:, rows, columns] += fall.view(-1, 1, 1)
+            covers[rows, columns] += 1
+    return falls / covers
+
+
+METHODS: dict[str, Callable[..., Tensor]] = {
+    "gradient": gradient,
+    "loss": loss,
+    "smoothgrad": smoothgrad,
+    "integrated": integrated,
+    "gradcam": gradcam,
+    "occlusion": occlusion,
+}
+
+
+@torch.inference_mode(False)
+def explain(
+    model: nn.Module,
+    images: Any,
+    target: Classes = None,
+    *,
+    method: str = "gradient",
+    **options: Any,
+) -> Tensor:
+    """Maps (N, H, W) of the evidence for `target`, by default for the model's own answer."""
+    check_method(method, options)
+    pixels = as_pixels(images)
+    engine, home = Engine(model, pixels, fold="layer" not in options), pixels.device
+    pixels = pixels.to(engine.device)
+    if target is None:
+        classes = engine.logits(pixels).argmax(1)
+    else:
+        classes = as_classes(target, model, engine, len(pixels))
+    maps = []
+    with progress.bar("Explaining", len(pixels)) as advance:
+        for rows in torch.arange(len(pixels)).split(engine.batch_size):
+            maps.append(METHODS[method](engine, pixels[rows], classes[rows], **options))
+            advance(len(rows))
+    return torch.cat(maps).contiguous().to(home)
+
+
+def check_method(method: str, options: dict[str, Any]) -> None:
+    if method not in METHODS:
+        raise unknown("saliency method", method, METHODS)
+    known = list(inspect.signature(METHODS[method]).parameters.values())[3:]
+    defaults = {parameter.name: parameter.default for parameter in known}
+    for name, value in options.items():
+        if name not in defaults:
+            raise InputError(
+                f"{method} has no option '{name}'. It has: {', '.join(defaults) or 'none'}."
+            )
+        kind = int | float if isinstance(defaults[name], float) else type(defaults[name])
+        least = 1 if name == "steps" else 0
+        if not isinstance(value, kind) or (not isinstance(value, str) and not value >= least):
+            raise InputError(f"Cannot use {name} = {value!r}. Its default is {defaults[name]!r}.")
+
+
+def _slopes(engine: Engine, copies: Tensor, own_class: Tensor) -> Tensor:
+    return engine.gradient(copies, class_score, own_class.expand(len(copies)))[1]
+
+
+def _groups(items: list[Any], size: int) -> Iterator[list[Any]]:
+    return (items[start : start + size] for start in range(0, len(items), size))
