@@ -38,3 +38,8 @@ def test_the_saved_recipe_makes_the_same_model_again(data):
     first = cnl.fit(data, epochs=2, out="run", report=False)
     again = cnl.fit(data, "run/recipe.toml")
     assert torch.equal(first.model(data.test.images), again.model(data.test.images))
+
+
+def test_a_trial_net_that_learns_nothing_allows_no_flips():
+    noise = np.random.default_rng(0).random((400, 8, 8))
+    assert choose(cnl.load_data((noise, np.arange(400) % 2)))["flip"] is False

@@ -28,7 +28,29 @@ def test_a_broken_file_in_a_folder_is_left_out_but_one_that_is_named_is_an_error
 
 
 def test_evaluating_on_the_runs_own_data_gives_its_test_score(stored_run, photos):
-    assert cnl.evaluate(stored_run, photos) == cnl.open_run(stored_run).metrics
+    for model in (stored_run, cnl.load(stored_run)):
+        assert cnl.evaluate(model, photos) == cnl.open_run(stored_run).metrics
+
+
+def test_seen_images_are_known_in_other_forms_or_the_data_is_refused(
+    stripes, tiny, stored_run, photos
+):
+    images, labels = stripes(10)
+    run = cnl.fit((images[..., 0], labels), **tiny)
+    assert cnl.evaluate(run, (images[..., :1].repeat(3, 3), labels))["count"] == 6
+    with pytest.raises(cnl.InputError, match="another size"):
+        cnl.evaluate(stored_run, cnl.load_data(photos, image_size=12))
+
+
+def test_a_grey_model_reads_arrays_on_its_own_scale_whatever_else_is_in_them(stripes, tiny):
+    images, labels = stripes(10)
+    standardised = images[..., 0] / 64 - 2
+    run, calm = cnl.fit((standardised, labels), **tiny), standardised[:1].clip(0, 1)
+    [alone], together = cnl.predict(run, calm), cnl.predict(run, [calm[0], standardised[1]])
+    assert alone["confidence"] == pytest.approx(together[0]["confidence"], abs=1e-4)
+    assert len(cnl.predict(run, standardised[0, :, :, None])) == 1
+    with pytest.raises(cnl.InputError, match="three grey ones"):
+        cnl.predict(run, standardised[:3])
 
 
 def test_new_data_is_scored_whole_and_by_class_name(stored_run, tmp_path, write_folders):

@@ -86,3 +86,7 @@ def test_a_file_is_laid_over_the_model_and_settings_over_the_file(data, tmp_path
         '\ufeffmodel = "mlp"\r\nhidden = 4\r\nepochs = 9\r\n'.encode()
     )
     assert cnl.fit(data, "mine.toml", steps=2).recipe == Recipe(model="mlp", hidden=[4], steps=2)
+
+
+def test_naming_the_usual_optimiser_keeps_a_given_rate(data, tiny):
+    assert cnl.fit(data, tiny | {"lr": 1e-4}, optimiser="adamw").recipe["lr"] == 1e-4

@@ -150,3 +150,9 @@ def test_a_module_with_the_wrong_output_is_refused(data):
 def test_on_cuda(data, model):
     run = cnl.fit(data, model=model, device="cuda", epochs=30, contrast=0.2, dropout=0.1)
     assert run.metrics["accuracy"] >= 0.9
+
+
+def test_the_statistics_of_a_frozen_layer_stay_frozen(data):
+    module = nn.Sequential(nn.BatchNorm2d(3).requires_grad_(False), nn.BatchNorm2d(3), linear())
+    frozen, live, _ = cnl.fit(data, model=module, steps=3).model.net[1].module
+    assert (frozen.running_mean.any(), live.running_mean.any()) == (False, True)

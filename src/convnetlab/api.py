@@ -5,7 +5,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
-from convnetlab import auto, inference
+from convnetlab import auto, inference, progress
 from convnetlab.attacks.campaign import Attack, attack
 from convnetlab.attacks.fooling import Fooling, fool
 from convnetlab.classifier import Classifier
@@ -21,6 +21,7 @@ from convnetlab.fitting import fit_run
 from convnetlab.inference import Prediction, is_path
 from convnetlab.inspection import inspect
 from convnetlab.metrics import Metrics
+from convnetlab.nets import NETS
 from convnetlab.nets.custom import UsersModel
 from convnetlab.pretrained import is_pretrained_name, load_pretrained
 from convnetlab.progress import quiet
@@ -28,7 +29,6 @@ from convnetlab.recipe import Recipe, Table, merge, read_recipe
 from convnetlab.run import (
     INSPECTION,
     REPORT,
-    Evidence,
     Results,
     Run,
     check_destination,
@@ -102,7 +102,7 @@ def fit(
         check_destination(as_path(out), overwrite=overwrite)
     run = fit_run(given, load_data(data), seed, hardware, module)
     if out is not None:
-        store(run, out, overwrite=overwrite, with_report=report)
+        store(run, out, overwrite=overwrite, with_report=report, device=device)
     return run
 
 
@@ -122,7 +122,7 @@ def predict(model: Model, images: Any, *, device: str = "auto") -> list[Predicti
 
     A model that is already loaded stays on its own device.
     """
-    classifier, _ = resolve(model, device)
+    classifier = _resolve(model, device)
     places = [images] if is_path(images) else images
     if isinstance(places, Iterable) and not hasattr(places, "shape"):
         images = places = list(places)
@@ -137,7 +137,7 @@ def evaluate(
     model: Model, data: Source | Splits, *, columns: Columns = None, device: str = "auto"
 ) -> Metrics:
     """Scores on the data's test split or, if it has none, on its images that are new to the run."""
-    return inference.evaluate_on(*resolve(model, device), data, columns)
+    return inference.evaluate_on(_resolve(model, device), data, columns)
 
 
 def ensemble(
@@ -186,7 +186,11 @@ def study(
 
 
 def report(
-    source: Run | Study | StrPath, *, full: bool = False, out: StrPath | None = None
+    source: Run | Study | StrPath,
+    *,
+    full: bool = False,
+    device: str = "auto",
+    out: StrPath | None = None,
 ) -> Path:
     """Write the HTML page of a run or a study, from what it stores, and return the page's path.
 
@@ -202,17 +206,23 @@ def report(
     if page is None or page.suffix.lower() not in {".html", ".htm"}:
         raise InputError("Say which .html file the page goes to, as in out='page.html'.")
     if isinstance(subject, Results):
-        subject = _inspected(subject, folder, full=full)
+        subject = _inspected(subject, folder, device, full=full)
     return _write_page(subject, page)
 
 
-def _inspected(results: Results, folder: Path | None, *, full: bool) -> Results:
+def _inspected(results: Results, folder: Path | None, device: str, *, full: bool) -> Results:
     if results.inspection and (results.inspection.full or not full):
         return results
     if not isinstance(results, Run) and results.record.needs_users_module() and not full:
         return results
     run = results if isinstance(results, Run) else open_run(folder or "")
-    run.inspection = inspect(run, full=full)
+    try:
+        run.inspection = inspect(run, Hardware.choose(device), full=full)
+    except InputError as error:
+        if full:
+            raise
+        progress.warn(f"The report goes without saliency and attacks. {error}")
+        return run
     if folder:
         write_files({folder / INSPECTION: tensor_bytes(vars(run.inspection))})
     return run
@@ -224,17 +234,24 @@ def gather_settings(
     """The settings that the user gave, in whatever way, and their own module if they have one."""
     module = model if callable(model) else None
     changes = dict(settings) | ({"model": "custom" if module else model} if model else {})
-    if isinstance(recipe, Recipe):
+    base: Mapping[str, Any]
+    if isinstance(recipe, Recipe) and model != "auto":
         return recipe.change(**changes).settings(), module
-    base = recipe if isinstance(recipe, Mapping) else read_recipe(recipe) if recipe else {}
+    if isinstance(recipe, Recipe | Mapping):
+        base = recipe.distinctive_settings() if isinstance(recipe, Recipe) else recipe
+    elif recipe in NETS:
+        base = {"model": recipe}  # so that its usual settings are still suited to the data
+    else:
+        base = read_recipe(recipe) if recipe else {}
     return merge(base, changes), module
 
 
-def store(run: Run, folder: StrPath, *, overwrite: bool, with_report: bool) -> Path:
-    path = run.save(folder, overwrite=overwrite)
+def store(
+    run: Run, folder: StrPath, *, overwrite: bool, with_report: bool, device: str = "auto"
+) -> None:
+    run.save(folder, overwrite=overwrite)
     if with_report:
-        report(run)
-    return path
+        report(run, device=device)
 
 
 def _write_page(subject: Results | Study, path: Path) -> Path:
@@ -244,16 +261,10 @@ def _write_page(subject: Results | Study, path: Path) -> Path:
     return path
 
 
-def resolve(model: Model, device: str) -> tuple[Classifier, Evidence | None]:
-    if isinstance(model, Classifier):
-        return model, None
-    if isinstance(model, Run):
-        return model.model, model.evidence
+def _resolve(model: Model, device: str) -> Classifier:
+    if isinstance(model, Classifier | Run):
+        return model.model if isinstance(model, Run) else model
     if not is_path(model):
-        raise InputError(
-            f"Give a Run, a Classifier or a run's folder, not a {type(model).__name__}."
-        )
-    if is_pretrained_name(model):
-        return load(model, device=device), None
-    where, run = Hardware.choose(device).device, open_run(model)
-    return run.model.to(where), run.evidence
+        kind = type(model).__name__
+        raise InputError(f"Give a Run, a Classifier or a run's folder, not a {kind}.")
+    return load(model, device=device)

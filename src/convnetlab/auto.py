@@ -5,12 +5,15 @@ from dataclasses import dataclass, replace
 from math import sqrt
 from typing import Any
 
+import torch
+
 from convnetlab import progress
 from convnetlab.data.imageset import Splits
 from convnetlab.device import Hardware
 from convnetlab.errors import InputError
 from convnetlab.learn import learn
 from convnetlab.recipe import Recipe, Table, merge
+from convnetlab.stats import wilson_interval
 
 BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
 
@@ -84,14 +87,17 @@ def _try_mirroring(data: Splits, seed: int, hardware: Hardware) -> tuple[bool, s
         )
     with progress.quiet():
         model = learn(
-            Recipe(**_PILOT), replace(data, val=val.take(val.labels < 0)), seed, hardware
+            Recipe(**_PILOT), replace(data, val=val.take(torch.arange(0))), seed, hardware
         ).model
     plain, mirrored = (
         (model.sweep(model, images).argmax(1) == val.labels).double()
         for images in (val.images, val.images.flip(3))
     )
     loss, error = (plain - mirrored).mean(), (plain - mirrored).std() / sqrt(len(val))
-    safe = bool(loss <= min(3 * error, 0.15 * plain.mean()))
+    has_learned = wilson_interval(plain.sum().item(), len(val))[0] > val.class_counts().max() / len(
+        val
+    )
+    safe = bool(has_learned and loss <= min(3 * error, 0.15 * plain.mean()))
     return safe, (
         f"A small trial net got {plain.mean():.0%} of the validation images right and "
         f"{mirrored.mean():.0%} of their mirror images, so mirroring is {'on' if safe else 'off'}."

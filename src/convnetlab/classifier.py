@@ -55,6 +55,8 @@ class Classifier(nn.Module):
         self.classes = tuple(classes)
         self.format = image_format
         self.framing = framing or Framing(image_format.size, image_format.size)
+        self.seen: Tensor | None = None
+        """The fingerprints of the images that helped to make it, where they are known."""
         self.register_buffer("temperature", torch.ones(()))
 
     @property
@@ -113,7 +115,7 @@ class Classifier(nn.Module):
             progress.bar(description, len(images)) as advance,
         ):
             for batch in images.split(hardware.batch_size(self.framing.size)):
-                results.append(compute(batch.to(device)).float())
+                results.append(compute(as_float(batch.to(device)).float()).float())
                 advance(len(batch))
         return torch.cat(results).cpu()
 

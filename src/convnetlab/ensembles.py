@@ -35,7 +35,7 @@ def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
     probabilities = torch.stack([run.evidence.test_probabilities for run in runs])
     evidence = _pool_evidence(runs, lead, probabilities.mean(0))
 
-    leaked = evidence.seen(evidence.test_fingerprints)
+    leaked = evidence.leaked()
     metrics = score_with_leaks(probabilities.mean(0).argmax(1), labels, classes, leaked)
     metrics["members"] = [
         {"name": run.path.name if run.path else run.model_name, "accuracy": run.metrics["accuracy"]}

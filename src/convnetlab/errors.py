@@ -23,7 +23,8 @@ class DivergedError(ConvnetlabError):
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """An error for a name that is none of `choices`, pointing to the nearest of them."""
     options = list(choices)
-    nearest = difflib.get_close_matches(name, options, n=1)
+    nearest = [option for option in options if option.casefold() == name.casefold()]
+    nearest = nearest or difflib.get_close_matches(name, options, n=1)
     hint = f"Did you mean '{nearest[0]}'?" if nearest else f"Choose from {some(options, 40)}."
     return InputError(f"Unknown {kind} '{name}'. {hint}")
 

@@ -55,7 +55,7 @@ def fit_run(
         mistake_rows=mistakes[:_MISTAKES_EXPLAINED],
         mistakes=gather(data.test.images, mistakes[:_MISTAKES_EXPLAINED]),
     )
-    leaked = evidence.seen(data.test.fingerprints)
+    leaked = evidence.leaked()
     record = Record(
         **dict(learned.blueprint),
         seed=seed,

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -20,7 +21,7 @@ from convnetlab.data.sources import Columns, Source
 from convnetlab.errors import InputError, some
 from convnetlab.files import StrPath, as_path
 from convnetlab.metrics import Metrics, score_with_leaks
-from convnetlab.run import Evidence
+from convnetlab.pixels import as_bytes, as_float, size_of, with_channels
 
 _PIXELS_AT_ONCE = 2**25  # files are read in portions, so that memory does not grow with them
 
@@ -73,9 +74,9 @@ def _portions(
 
 
 def predict_array(model: Classifier, images: Any) -> list[Prediction]:
-    if getattr(images, "ndim", 0) in {2, 3} and _is_one_image(images.shape):
+    if hasattr(images, "ndim") and _is_one_image(model, images):
         images = images[None]
-    pixels, _ = array_to_bytes(as_image_array(images), model.format.value_range)
+    pixels, _ = array_to_bytes(as_image_array(images), model.format.value_range, adapt=False)
     return _predictions(model, pixels, [str(row) for row in range(len(pixels))])
 
 
@@ -97,39 +98,33 @@ def find_images(places: Iterable[StrPath]) -> tuple[list[Path], set[Path]]:
     return paths, named
 
 
-def evaluate_on(
-    model: Classifier, evidence: Evidence | None, data: Source | Splits, columns: Columns
-) -> Metrics:
-    images = images_to_score(model, evidence, data, columns)
-    leaked = evidence.seen(images.fingerprints) if evidence else images.labels < 0
+def evaluate_on(model: Classifier, data: Source | Splits, columns: Columns) -> Metrics:
+    images = images_to_score(model, data, columns)
     predicted = model.logits(images.images).argmax(1)
-    return score_with_leaks(predicted, images.labels, model.classes, leaked)
+    return score_with_leaks(predicted, images.labels, model.classes, _seen(model, images))
 
 
-def images_to_score(
-    model: Classifier, evidence: Evidence | None, data: Source | Splits, columns: Columns = None
-) -> ImageSet:
+def images_to_score(model: Classifier, data: Source | Splits, columns: Columns) -> ImageSet:
     """The data's own test split or, if it has none, all its images that the model has not seen."""
     if isinstance(data, Splits | ImageSet):
         images = data.test if isinstance(data, Splits) else data
+        _check_read_alike(model, data)
         names = [images.classes[label] for label in images.labels.tolist()]
         labels = label_positions(names, model.classes)
         return ImageSet(images.images, labels, model.classes, images.names)
     images, is_test_split = load_for_scoring(data, model.classes, model.format, columns)
-    seen = evidence.seen(images.fingerprints) if evidence else torch.tensor(False)
+    seen = _seen(model, images)
     if is_test_split or not seen.any() or seen.all():
         return images
     progress.say(f"Leaving out {int(seen.sum()):,} images that helped to make the model.")
     return images.take(~seen)
 
 
-def images_to_attack(
-    model: Classifier, evidence: Evidence | None, place: str, columns: Columns
-) -> ImageSet:
+def images_to_attack(model: Classifier, place: str, columns: Columns) -> ImageSet:
     """As `evaluate` would choose them; or one file, with the model's answer as its label."""
     path = as_path(place)
     if path.suffix.lower() not in IMAGE_SUFFIXES or path.is_dir():
-        return images_to_score(model, evidence, place, columns)
+        return images_to_score(model, place, columns)
     _, image = read_images(model, [path], {path})
     return ImageSet(image, model.logits(image).argmax(1), model.classes, (path.name,))
 
@@ -138,8 +133,37 @@ def is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def _is_one_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 or shape[0] in {1, 3} or shape[2] == 3
+def _seen(model: Classifier, images: ImageSet) -> Tensor:
+    if model.seen is None:
+        return torch.zeros(len(images), dtype=torch.bool)
+    if images.images.shape[1] != model.format.channels:
+        pixels = with_channels(as_float(images.images), model.format.channels)
+        images = replace(images, images=as_bytes(pixels))
+    return torch.isin(images.fingerprints, model.seen)
+
+
+def _check_read_alike(model: Classifier, data: Splits | ImageSet) -> None:
+    """Images that were read in another way could not be told from the model's training images."""
+    if isinstance(data, Splits):
+        alike = data.format == model.format.model_copy(update={"channels": data.format.channels})
+    else:
+        alike = size_of(data.images) == model.input_size
+    if not alike and model.seen is not None:
+        raise InputError(
+            "These images were loaded at another size or scale than the model's own. Give their "
+            "folder, file or arrays instead, and they are read as the model reads them."
+        )
+
+
+def _is_one_image(model: Classifier, images: Any) -> bool:
+    if images.ndim != 3:
+        return images.ndim == 2
+    if len(images) == 3 and model.format.channels == 1 and (images[0] != images[1]).any():
+        raise InputError(
+            "An array of (3, H, W) could be one colour image or three grey ones. "
+            "Give it as (1, 3, H, W) or as (3, 1, H, W)."
+        )
+    return images.shape[0] in {1, 3} or images.shape[2] in {1, 3}
 
 
 def _predictions(model: Classifier, images: Tensor, names: list[str]) -> list[Prediction]:

@@ -5,6 +5,8 @@ import torch
 from convnetlab.attacks.budget import LEVEL
 from convnetlab.attacks.campaign import robustness_curve
 from convnetlab.blueprint import Blueprint
+from convnetlab.device import Hardware
+from convnetlab.nets.parameters import copy_of
 from convnetlab.pixels import as_bytes
 from convnetlab.run import Inspection, Run
 from convnetlab.saliency.maps import explain
@@ -15,9 +17,9 @@ _SHARE_OF_THE_FIT = 0.08
 _PASSES_AN_IMAGE = 15  # typical for the quick attack, since most images fall early
 
 
-def inspect(run: Run, *, full: bool = False) -> Inspection:
+def inspect(run: Run, hardware: Hardware, *, full: bool = False) -> Inspection:
     """The quick form adds little to the time of `fit`. The full one uses the strongest attack."""
-    model, evidence = run.model, run.evidence
+    model, evidence = copy_of(run.model).to(hardware.device), run.evidence
     affordable = int(_SHARE_OF_THE_FIT * run.record.cost["passes"] / _PASSES_AN_IMAGE)
     count = min(
         len(evidence.sample_rows), len(evidence.samples) if full else max(8, min(affordable, 200))
@@ -29,8 +31,8 @@ def inspect(run: Run, *, full: bool = False) -> Inspection:
         model, images, labels, [n * LEVEL for n in _LEVELS], **options
     )
 
-    fallen = standing[0] & ~standing[-1]
-    example = (standing.sum(0) + len(_LEVELS) * ~fallen).argsort(stable=True)[: int(fallen.any())]
+    fallen = (standing[0] & ~standing[-1]).nonzero()[:, 0]
+    example = fallen[standing.sum(0)[fallen].argsort(stable=True)[:1]]  # the first to fall, if any
     right = standing[0].nonzero()[:_EXPLAINED, 0]
     wrong = evidence.test_probabilities.argmax(1)[evidence.mistake_rows]
     is_wrong = wrong != evidence.test_labels[evidence.mistake_rows]

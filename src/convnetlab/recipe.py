@@ -61,6 +61,7 @@ class Design(Settings):
 # A setting that has no effect unless another is switched on.
 _NEEDS = {
     "crop_padding": "crop",
+    "translate_fill": "translate",
     "noisy_copies": "input_noise",
     "input_noise_kind": "input_noise",
     "weight_noise_mode": "weight_noise",
@@ -164,8 +165,8 @@ class Recipe:
             parts += [design, optimiser, schedule, *regularisers]
         for part in parts:
             full |= part.model_dump(mode="json")
-        for key in sorted(table.keys() - full.keys()):
-            raise _misplaced(key, full)
+        if strangers := table.keys() - full.keys():
+            raise _misplaced(min(strangers), full)
         fields = {"net": net, "sample": sample, "design": design, "training": training}
         vars(self).update(fields, model=model, _table=full)
         self._refuse_conflicts()
@@ -194,8 +195,9 @@ class Recipe:
                 not pretrained and any(map(get, ("weights", "finetune", "head_penalty")))
             ),
         }
-        for problem in (problem for problem, found in conflicts.items() if found):
-            raise InputError(f"The settings conflict: {problem}.")
+        for problem, found in conflicts.items():
+            if found:
+                raise InputError(f"The settings conflict: {problem}.")
 
     def _refuse_idle(self, given: Mapping[str, Any]) -> None:
         """A strength given as zero is meant: a study may sweep one down to nothing."""
@@ -209,9 +211,11 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
     replaced: set[str] = set()
     if changes.get("epochs") or changes.get("steps"):
         replaced |= {"epochs", "steps"}
-    if changes.get("crop"):
+    if changes.keys() & {"train_fraction", "per_class"}:
+        replaced |= {"train_fraction", "per_class"}
+    if changes.get("crop") or changes.get("equal_mlp"):
         replaced.add("scales")
-    if changes.get("optimiser", base.get("optimiser")) != base.get("optimiser"):
+    if "optimiser" in base and changes.get("optimiser", base["optimiser"]) != base["optimiser"]:
         replaced |= _names(OPTIMISERS.values())
     if base.get("model", "auto") not in {"auto", changes.get("model", base.get("model"))}:
         replaced |= _names([*NETS.values(), Timm])
@@ -231,11 +235,14 @@ def read_toml(source: StrPath, kind: str, package: str) -> Table:
         raise unknown(kind, str(source), names)
     file = resources.files(package) / f"{source}.toml" if str(source) in names else path
     try:
-        return tomllib.loads(file.read_text("utf-8-sig"))
+        table = tomllib.loads(file.read_text("utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
+    if not table:
+        raise InputError(f"The {kind} file {source} is empty.")
+    return table
 
 
 def built_in_names(package: str) -> list[str]:

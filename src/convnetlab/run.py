@@ -78,9 +78,13 @@ class Evidence:
     """The same for the worst mistakes."""
     mistakes: Tensor
 
-    def seen(self, fingerprints: Tensor) -> Tensor:
-        """Which of these images helped to make the model."""
-        return torch.isin(fingerprints, torch.cat([self.train_fingerprints, self.val_fingerprints]))
+    def seen(self) -> Tensor:
+        """The fingerprints of the images that helped to make the model."""
+        return torch.cat([self.train_fingerprints, self.val_fingerprints])
+
+    def leaked(self) -> Tensor:
+        """Which test images are copies of those."""
+        return torch.isin(self.test_fingerprints, self.seen())
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,6 +147,9 @@ class Run(Results):
     path: Path | None = None
     """Where it is stored, if anywhere."""
 
+    def __post_init__(self) -> None:
+        self.model.seen = self.evidence.seen()
+
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
         folder = as_path(folder)
         check_destination(folder, overwrite=overwrite)
@@ -189,7 +196,11 @@ def open_run(folder: StrPath, model: UsersModel | None = None) -> Run:
     results = open_results(folder)
     classifier = results.record.rebuild(model)
     with _reading(as_path(folder) / WEIGHTS) as path:
-        classifier.load_state_dict(safetensors.torch.load_file(path))
+        weights = safetensors.torch.load_file(path)
+        shapes = {name: value.shape for name, value in classifier.state_dict().items()}
+        if model and shapes != {name: value.shape for name, value in weights.items()}:
+            raise InputError(f"The module's weights are not of the shapes that {folder} holds.")
+        classifier.load_state_dict(weights)
     return Run(
         results.record,
         results.evidence,

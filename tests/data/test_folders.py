@@ -79,3 +79,9 @@ def test_a_class_of_one_image_is_named(tmp_path, write_folders, capsys):
         path.unlink()
     assert cnl.load_data("set").train.class_counts()[1] == 1
     assert "no test images of 'down'" in capsys.readouterr().err
+
+
+def test_a_class_may_end_like_a_split(tmp_path, write_folders):
+    root = write_folders(tmp_path / "set")
+    shutil.move(root / "plain", root / "steam_train" / "old")
+    assert cnl.load_data(root).classes == ("across", "down", "steam_train")

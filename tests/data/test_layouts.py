@@ -130,3 +130,9 @@ def test_tiny_imagenet(tmp_path):
     data = cnl.load_data(tmp_path)
     assert label_names(data.test) == ["goldfish", "bee"]
     assert len(data.train) + len(data.val) == 6
+
+
+@pytest.mark.parametrize("white", [1.02, 5, 16, 4000])
+def test_no_range_of_values_is_crushed(stripes, white):
+    images, labels = stripes(5)
+    assert len(cnl.load_data((images / 255 * white, labels)).train.images.unique()) > 150

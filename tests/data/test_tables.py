@@ -25,7 +25,7 @@ def read(tmp_path):
         'path,label\nimages/a.png,NA\nimages/b.png,007\nimages/c d.png,"x, y"\n',
         "\ufeffFile;CLASS\r\nimages\\a.png;NA\r\nimages\\b.png;007\r\nimages\\c d.png;x, y\r\n",
         'My photos,,\n,,\nlabel,image,notes\n007,b,\n,,\nNA,a,hm\n"x, y",c d,\n\n',
-        "id\tcategory\n a.png \t NA\nB.PNG\t007\nC:\\old\\images\\c d.png\tx, y",
+        "id\tcategory\n a.png \t NA\0\nB.PNG\t007\nC:\\old\\images\\c d.png\tx, y",
     ],
 )
 def test_tables_as_spreadsheets_save_them(read, text):
@@ -70,3 +70,22 @@ def test_a_table_gives_the_same_splits_as_the_folders(tmp_path, write_folders):
     rows = [f"{path.name},{path.parent.name}" for path in root.glob("*/*.png")]
     (root / "labels.csv").write_text("\n".join(["file,label", *rows]))
     assert cnl.load_data(root / "labels.csv").test.names == by_folders.test.names
+
+
+@pytest.mark.parametrize(
+    ("column", "splits"),
+    [("is_valid\na,x,0\nb,y,1", ["train", "val"]), ("dataset\na,x,web\nb,y,lab", [None, None])],
+)
+def test_columns_that_may_hold_the_split(read, column, splits):
+    assert [example.split for example in read(f"path,label,{column}").examples] == splits
+
+
+def test_a_group_that_a_given_split_parts_is_named(tmp_path, write_folders, capsys):
+    paths = sorted(write_folders(tmp_path / "set").glob("*/*.png"))
+    rows = [
+        f"{p.name},{p.parent.name},{'test' if n % 5 == 0 else 'train'},p{n or 1}"
+        for n, p in enumerate(paths)
+    ]
+    (tmp_path / "set/labels.csv").write_text("\n".join(["file,label,split,patient", *rows]))
+    cnl.load_data("set/labels.csv")
+    assert "outside it: p1." in capsys.readouterr().err

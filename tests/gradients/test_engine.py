@@ -15,6 +15,10 @@ def with_statistics(net):
     return net.eval()
 
 
+def normed(norm):
+    return nn.Sequential(norm(nn.Conv2d(3, 3, 32)), nn.BatchNorm2d(3), nn.Flatten())
+
+
 class Skips(nn.Module):
     """Its convolution's output is read beside the normalisation, so folding would be wrong."""
 
@@ -23,7 +27,7 @@ class Skips(nn.Module):
         self.convolution, self.norm = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4)
 
     def forward(self, x):
-        maps = self.convolution(x)
+        self.maps = maps = self.convolution(x)  # as people keep them, to look at later
         return (self.norm(maps).tanh() + maps).mean((2, 3))
 
 
@@ -42,6 +46,8 @@ class Views(nn.Module):
     [
         (lambda: timm.create_model("test_resnet"), True),
         (lambda: timm.create_model("test_efficientnet"), True),
+        (lambda: normed(nn.utils.spectral_norm), False),
+        (lambda: normed(nn.utils.parametrizations.weight_norm), False),
         (Skips, False),
         (Views, False),
     ],

@@ -65,8 +65,15 @@ def test_an_interrupted_study_goes_on_and_more_seeds_add_to_it(hard_data, plan, 
 
 
 def test_kept_runs_are_not_used_for_other_data_settings_or_modules(data, hard_data, plan, ran):
-    def module(width):
-        return lambda: nn.Sequential(nn.Flatten(), nn.Linear(768, width), nn.Linear(width, 3))
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return self.gain * super().forward(x.flatten(1))
+
+    def module(gain):
+        torch.manual_seed(0)
+        net = Scaled(768, 3)
+        net.gain = gain
+        return net
 
     calls = [(data, {}), (hard_data, {}), (data, {"lr": 0.1})]
     for source, changes in [*calls, (data, {"model": module(2)}), (data, {"model": module(3)})]:
@@ -149,7 +156,7 @@ def test_a_bad_plan_is_refused_before_the_data_is_read(plan, change, message):
         cnl.study(plan | change, "no such data")
 
 
-@pytest.mark.parametrize("model", [None, "fastnet", "fivelayer"])
+@pytest.mark.parametrize("model", [None, "fastnet", "fivelayer", "timm/resnet18"])
 def test_the_baseline_of_the_regularisers_has_none(model):
     plan = read_plan("regularisers", {"model": model} if model else {}, None)
     recipe = plan.variants[plan.baseline]
@@ -160,3 +167,8 @@ def test_the_baseline_of_the_regularisers_has_none(model):
 def test_every_built_in_study_runs_on_tiny_images(hard_data, name):
     study = cnl.study(name, hard_data, seeds=1, steps=2, batch_size=8)
     assert all(variant.accuracy is not None for variant in study.variants)
+
+
+def test_a_change_that_every_variant_overrides_is_refused():
+    with pytest.raises(cnl.InputError, match="its own 'lr'"):
+        read_plan("optimisers", {"lr": 0.5}, None)

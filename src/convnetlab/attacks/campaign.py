@@ -49,7 +49,7 @@ class Attack:
 
     @property
     def clean_accuracy(self) -> float:
-        return (self.clean_logits.argmax(1) == self.labels).double().mean().item()
+        return (self.clean_logits.argmax(1) == self.labels).cpu().double().mean().item()
 
     @property
     def robust(self) -> Tensor:
@@ -58,14 +58,14 @@ class Attack:
 
     @property
     def robust_accuracy(self) -> float:
-        return self.robust.double().mean().item()
+        return self.robust.cpu().double().mean().item()
 
     def summary(self) -> dict[str, Any]:
         return {
             "clean_accuracy": self.clean_accuracy,
             "robust_accuracy": self.robust_accuracy,
             "interval": wilson_interval(int(self.robust.sum()), len(self.images)),
-            "success_rate": self.success.double().mean().item(),
+            "success_rate": self.success.cpu().double().mean().item(),
             "count": len(self.images),
             "masked_gradients": self.masked_gradients,
         }

@@ -10,7 +10,7 @@ import convnetlab
 from convnetlab.cli import options as o
 from convnetlab.cli import output, probing
 from convnetlab.errors import InputError
-from convnetlab.files import check_writable, unused_path
+from convnetlab.files import as_path, check_writable, unused_path
 
 if TYPE_CHECKING:
     from convnetlab.data.imageset import Splits
@@ -38,7 +38,10 @@ def _main(
 def fit(
     data: o.Data,
     out: Annotated[
-        Path | None, Option(metavar="RUN", help="The run's folder. By default a new one in runs/.")
+        Path | None,
+        Option(
+            metavar="RUN", parser=as_path, help="The run's folder. By default a new one in runs/."
+        ),
     ] = None,
     model: o.Model = None,
     recipe: Annotated[
@@ -77,7 +80,9 @@ def fit(
             progress.warn(f"{out} was taken in the meantime, so the run goes beside it.")
             out = unused_path(out)
     folder = out or unused_path(Path("runs", splits.name))
-    api.store(run, folder, overwrite=overwrite and bool(out), with_report=not no_report)
+    api.store(
+        run, folder, overwrite=overwrite and bool(out), with_report=not no_report, device=device
+    )
     _show_run(run, folder, no_report=no_report, as_json=as_json)
 
 
@@ -85,7 +90,9 @@ def fit(
 def predict(
     run: o.RunFolder,
     images: Annotated[list[Path], Argument(metavar="IMAGE_OR_FOLDER...", help="What to label.")],
-    out: Annotated[Path | None, Option(metavar="FILE.csv", help="Write a table.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE.csv", parser=as_path, help="Write a table.")
+    ] = None,
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
@@ -121,10 +128,14 @@ def study(
     data: Annotated[str | None, Argument(metavar="DATA", help="As for fit.")] = None,
     out: Annotated[
         Path | None,
-        Option(metavar="DIR", help="Finished runs here are reused. By default studies/NAME-DATA."),
+        Option(
+            metavar="DIR",
+            parser=as_path,
+            help="Finished runs here are reused. By default studies/NAME-DATA.",
+        ),
     ] = None,
     seeds: Annotated[int | None, Option(metavar="N", help="Runs of each variant.")] = None,
-    model: o.Model = None,
+    model: Annotated[str | None, Option(metavar="NAME", help="Another net for the base.")] = None,
     changes: o.Changes = None,
     epochs: o.Epochs = None,
     device: o.Device = "auto",
@@ -161,7 +172,7 @@ def study(
 @app.command(epilog="Example: convnetlab ensemble runs/a runs/b runs/c --out runs/all")
 def ensemble(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs on the same data.")],
-    out: Annotated[Path, Option(metavar="RUN", help="The new run's folder.")],
+    out: Annotated[Path, Option(metavar="RUN", parser=as_path, help="The new run's folder.")],
     select: Annotated[
         bool, Option("--select", help="Keep only the members that help on the validation images.")
     ] = False,
@@ -188,10 +199,11 @@ def report(
     folder: Annotated[Path, Argument(metavar="RUN_OR_STUDY", help="Its folder.")],
     full: Annotated[bool, Option("--full", help="Attack more images, and harder. Slow.")] = False,
     open_it: Annotated[bool, Option("--open", help="Show the page in a browser.")] = False,
+    device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
     """Write the page of a run or a study again, from what its folder holds."""
-    page = convnetlab.report(folder, full=full)
+    page = convnetlab.report(folder, full=full, device=device)
     output.show({"path": str(page)}, str(page), as_json=as_json)
     if open_it:
         import webbrowser

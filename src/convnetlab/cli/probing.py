@@ -10,7 +10,7 @@ import convnetlab
 from convnetlab.cli import options as o
 from convnetlab.cli import output
 from convnetlab.errors import ConvnetlabError, InputError
-from convnetlab.files import check_writable, unused_path, write_files
+from convnetlab.files import as_path, check_writable, unused_path, write_files
 
 if TYPE_CHECKING:
     from convnetlab.classifier import Classifier
@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 CLASS_MODEL = "class-model"
 
 
-Folder = Annotated[Path | None, Option(metavar="DIR", help="Where the pictures go.")]
+Folder = Annotated[
+    Path | None, Option(metavar="DIR", parser=as_path, help="Where the pictures go.")
+]
 Steps = Annotated[int | None, Option(metavar="N", help="By default, the method's usual number.")]
 
 
@@ -47,6 +49,7 @@ def explain(
     """Show what the model looks at."""
     from convnetlab.inference import find_images, read_images
     from convnetlab.reports import galleries, plates
+    from convnetlab.saliency.maps import check_method
 
     folder, options = _folder(out, "explanations"), o.settings(changes, None)
     model = convnetlab.load(run, device=device)
@@ -56,6 +59,7 @@ def explain(
         _draw_class(model, target, folder, as_json=as_json)
         return
 
+    check_method(method, options)
     paths, pixels = read_images(model, *find_images(images or ()))
     probabilities = model.probabilities(pixels)
     labels = [target or model.classes[position] for position in probabilities.argmax(1)]
@@ -98,13 +102,13 @@ def attack(
     columns: o.Columns = None,
 ) -> None:
     """Find small changes that fool the model, and the accuracy that is left."""
-    from convnetlab import api, inference
+    from convnetlab import inference
     from convnetlab.attacks.campaign import check_attack, curve_up_to
     from convnetlab.reports import galleries, plates
 
     budget, folder = check_attack(method, eps, norm, steps, restarts), _folder(out, "attacks")
-    model, evidence = api.resolve(run, device)
-    images = inference.images_to_attack(model, evidence, data, o.pairs(columns, "--column"))
+    model = convnetlab.load(run, device=device)
+    images = inference.images_to_attack(model, data, o.pairs(columns, "--column"))
     images = images.sample(limit or len(images), seed, "attacked")
     how: dict[str, Any] = {"method": method, "eps": budget, "norm": norm}
     result = convnetlab.attack(
@@ -130,7 +134,9 @@ def attack(
 def fool(
     run: o.RunFolder,
     target: Annotated[str, Option(metavar="CLASS", help="What the model should see.")],
-    out: Annotated[Path, Option(metavar="FILE.png", help="The image. A figure goes beside it.")],
+    out: Annotated[
+        Path, Option(metavar="FILE.png", parser=as_path, help="The image. A figure goes beside it.")
+    ],
     start: Annotated[Path | None, Option(metavar="IMAGE", help="By default, random noise.")] = None,
     confidence: Annotated[float, Option(metavar="P", help="The probability to reach.")] = 0.99,
     penalty: Annotated[float, Option(metavar="λ", help="Larger gives a smaller change.")] = 1e-3,
@@ -148,8 +154,8 @@ def fool(
         raise InputError(f"Give --out a .png file, not {out}: lossy formats undo the change.")
     figure = out.with_name(f"{out.stem}-figure.png")
     check_writable(out.parent)
-    for taken in (path for path in (out, figure) if path.exists() and not overwrite):
-        raise InputError(f"{taken} exists. Choose another --out, or add --overwrite.")
+    if (out.exists() or figure.exists()) and not overwrite:
+        raise InputError(f"{out} or its figure exists. Choose another --out, or add --overwrite.")
     model = convnetlab.load(run, device=device)
     image = read_images(model, [start], {start})[1] if start else None
     result = convnetlab.fool(

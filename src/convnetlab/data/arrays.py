@@ -90,20 +90,21 @@ def as_image_array(images: Any) -> NDArray[Any]:
 
 
 def array_to_bytes(
-    array: NDArray[Any], value_range: ValueRange | None
+    array: NDArray[Any], value_range: ValueRange | None, *, adapt: bool
 ) -> tuple[torch.Tensor, ValueRange | None]:
-    """uint8 (N, C, H, W), and the range that was scaled to it if that is not 0-1 or 0-255."""
+    """uint8 (N, C, H, W), and the range that was scaled to it if that is not 0-1 or 0-255.
+
+    With `adapt`, these are a model's own images, so they may settle a range for it.
+    """
     if array.dtype != np.uint8:
         low, high = float(array.min()), float(array.max())
         if not np.isfinite([low, high]).all():
             raise InputError("The images hold NaN or infinite values. Replace them first.")
-        if low >= 0 and high <= 1:
-            array = to_bytes(array, (0, 1))
-        elif low >= 0 and high <= 255 and not value_range:
-            array = to_bytes(array, (0, 255))
-        else:
-            value_range = value_range or shared_range(low, high, integers=array.dtype.kind != "f")
-            array = to_bytes(array, value_range)
+        is_unit = -0.1 * high <= low and high <= 1.1  # resampling overshoots a little
+        is_bytes = low >= 0 and high <= 255 and (high >= 32 or not adapt)
+        if not (value_range or is_unit or is_bytes):
+            value_range = shared_range(low, high, integers=array.dtype.kind != "f")
+        array = to_bytes(array, value_range or (0, 1 if is_unit else 255))
     return torch.from_numpy(np.require(array, requirements=("C", "W"))).permute(
         0, 3, 1, 2
     ), value_range

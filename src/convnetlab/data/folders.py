@@ -77,6 +77,9 @@ def _split_folders(routes: Routes, known_classes: tuple[str, ...]) -> dict[str, 
     nesting = {route[0] for route in routes.values() if len(route) > 2}
     tops = [top for top in _top_folders(routes) if top not in known_classes]
     splits = {top: split for top in tops if (split := split_named(top))}
+    lone_kind = len(set(splits.values())) == 1 < len(tops)
+    if lone_kind and not any(top.lower().startswith(kind[:3]) for top, kind in splits.items()):
+        return {}  # `steam_train` beside `bus` is a class
     if len(splits) == len(tops) or nesting & splits.keys():
         return splits
     if "train" in splits.values() and len(splits) > 1:

@@ -46,7 +46,8 @@ def split_named(word: str) -> str | None:
 
 def clean_name(text: str) -> str:
     """One spelling for a name, whichever way a system composes its accents."""
-    return unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode()).strip()
+    text = text.encode(errors="backslashreplace").decode().replace("\0", "")
+    return unicodedata.normalize("NFC", text).strip()
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

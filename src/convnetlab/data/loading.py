@@ -33,6 +33,10 @@ def load_data(
     `resize` method. `columns` names a table's columns, as in `{"label": "Kind"}`.
     """
     if isinstance(source, Splits):
+        if (image_size, resize, split_seed, columns) != (None, "stretch", 0, None):
+            raise InputError(
+                "This data is loaded already. To read it another way, give its source."
+            )
         return source
     if resize not in get_args(Resize):
         raise unknown("way to resize", resize, get_args(Resize))
@@ -51,6 +55,7 @@ def load_data(
     splits = assign_splits(everything, loaded.examples, split_seed)
     train, val, test = (everything.take(torch.from_numpy(splits == split)) for split in SPLITS)
     _check_coverage(train, test)
+    _check_groups(loaded.examples, splits.tolist())
     return Splits(train, val, test, loaded.format, source_name(source), loaded.skipped)
 
 
@@ -70,7 +75,8 @@ def load_for_scoring(
 def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> torch.Tensor:
     """Classes are matched by name, never by position."""
     positions = {name: position for position, name in enumerate(classes)}
-    for stranger in sorted(set(labels) - positions.keys()):
+    if strangers := set(labels) - positions.keys():
+        stranger = min(strangers)
         raise InputError(
             f"The model was not trained on this class. {unknown('class', stranger, classes)}"
         )
@@ -92,7 +98,9 @@ class _Loaded:
 def _load(listing: Listing, wanted: ImageFormat | None, *, adapt: bool) -> _Loaded:
     examples, skipped = listing.examples, dict(listing.skipped)
     if isinstance(listing.images, np.ndarray):
-        images, value_range = array_to_bytes(listing.images, wanted.value_range if wanted else None)
+        images, value_range = array_to_bytes(
+            listing.images, wanted.value_range if wanted else None, adapt=adapt
+        )
         images = stretch(images, wanted.size) if wanted else images
         shape = dict(zip(("channels", "height", "width"), images.shape[1:], strict=True))
         image_format = ImageFormat.model_validate({**shape, "value_range": value_range})
@@ -145,3 +153,16 @@ def _check_coverage(train: ImageSet, test: ImageSet) -> None:
         )
     if untested := classes_missing_from(test):
         warn(f"There are no test images of {some(untested)}, so the accuracy says nothing of them.")
+
+
+def _check_groups(examples: Sequence[Example], splits: Sequence[str]) -> None:
+    """A split that the user gave is kept, even where it parts a group."""
+    sides: dict[bool, set[str]] = {True: set(), False: set()}
+    for example, split in zip(examples, splits, strict=True):
+        if example.group:
+            sides[split == "test"].add(example.group)
+    if parted := sorted(sides[True] & sides[False]):
+        warn(
+            f"The given split has these groups both in the test set and outside it: {some(parted)}. "
+            "New groups may score lower. Without the split column, groups stay whole."
+        )

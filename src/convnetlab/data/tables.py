@@ -61,8 +61,8 @@ def read_table(table: Path, columns: Mapping[str, str] | None = None) -> Listing
 
 
 def _rows(table: Path, columns: Mapping[str, str]) -> Rows:
-    for role in columns.keys() - _HEADINGS.keys():
-        raise unknown("column role", role, _HEADINGS)
+    if strangers := columns.keys() - _HEADINGS.keys():
+        raise unknown("column role", min(strangers), _HEADINGS)
     try:
         text = table.read_text("utf-8-sig")
     except UnicodeDecodeError:
@@ -73,11 +73,14 @@ def _rows(table: Path, columns: Mapping[str, str]) -> Rows:
             for header in islice(reader, _TITLE_ROWS):
                 if places := _find_columns(header, columns):
                     rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
-                    return [
+                    cells = [
                         (line, _cells(row, places, len(header), f"{table.name}, line {line}"))
                         for line, row in rows
                         if row != header
                     ]
+                    if "split" in places:
+                        _read_splits(cells, _plain(header[places["split"]]), "split" in columns)
+                    return cells
         except csv.Error as error:
             raise InputError(f"{table}, line {reader.line_num}: {error}.") from None
     wanted = some(
@@ -119,11 +122,23 @@ def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", clean_name(heading).casefold())
 
 
+def _read_splits(rows: Rows, heading: str, is_named: bool) -> None:
+    """Spell out `is_valid`, and pass over a `dataset` column that is about something else."""
+    flags = (
+        {"true": "val", "1": "val", "false": "train", "0": "train"} if heading == "isvalid" else {}
+    )
+    for _, cells in rows:
+        cells["split"] = flags.get(cells["split"].lower(), cells["split"])
+    vague = heading in {"dataset", "set", "subset"} and not is_named
+    if vague and not any(split_named(cells["split"]) for _, cells in rows):
+        for _, cells in rows:
+            del cells["split"]
+
+
 def _split(cell: str, where: str) -> str | None:
-    split = {"true": "val", "false": "train"}.get(cell.lower()) or split_named(cell)
-    if cell and not split:
+    if cell and not split_named(cell):
         raise InputError(f"{where}: the split '{cell}' is none of train, val and test.")
-    return split
+    return split_named(cell)
 
 
 class _FileFinder:

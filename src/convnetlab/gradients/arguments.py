@@ -6,9 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from convnetlab.classifier import Classifier
-from convnetlab.errors import InputError, unknown
+from convnetlab.errors import InputError, some, unknown
 from convnetlab.gradients.engine import Engine
 from convnetlab.pixels import as_float
+from convnetlab.progress import warn
 
 Classes = int | str | Tensor | Any
 """One class for all images or one for each, by position or by a Classifier's name for it."""
@@ -16,8 +17,13 @@ Classes = int | str | Tensor | Any
 
 def as_pixels(images: Any) -> Tensor:
     """A float copy (N, C, H, W) of a batch or of one image."""
-    with torch.inference_mode(False):
+    try:
         pixels = as_float(torch.as_tensor(images).detach()).float().clone()
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(
+            f"Give images as a tensor, not a {type(images).__name__}: for a file, "
+            "read_image(path); for an ImageSet, its .images."
+        ) from None
     pixels = pixels[None] if pixels.ndim == 3 else pixels
     if pixels.ndim != 4 or not pixels.numel():
         raise InputError(f"Give images as (N, C, H, W), not {tuple(pixels.shape)}.")
@@ -46,6 +52,9 @@ def as_classes(classes: Classes, model: nn.Module, engine: Engine, count: int) -
             raise InputError(
                 f"Unknown class {value}. Positions run from 0 to {engine.classes - 1}."
             )
+    numbers = {value for value in values if not isinstance(value, str)}
+    if any(str(number) in names and names[number] != str(number) for number in numbers):
+        warn(f"Numbers are taken as positions among the classes {some(names)}. Give names as text.")
     positions = [names.index(value) if isinstance(value, str) else value for value in values]
     return torch.tensor(positions, device=engine.device)
 

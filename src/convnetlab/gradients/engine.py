@@ -1,6 +1,5 @@
 """One engine for every gradient by the pixels."""
 
-import copy
 from collections.abc import Callable
 from contextlib import suppress
 from math import sqrt
@@ -13,6 +12,7 @@ from convnetlab.device import Hardware
 from convnetlab.errors import InputError
 from convnetlab.gradients.folding import fold_batch_norms
 from convnetlab.nets.base import Head
+from convnetlab.nets.parameters import copy_of
 from convnetlab.pixels import as_float, channels_last, size_of
 
 Objective = Callable[[Tensor, Tensor], Tensor]
@@ -32,14 +32,16 @@ class Engine:
         self.hardware = Hardware.on(self.device) if bf16 else Hardware(self.device, bf16=False)
         size = model.framing.size if isinstance(model, Classifier) else size_of(pixels)
         self.batch_size = max(4, self.hardware.batch_size(size) // 2)
-        self._plain = copy.deepcopy(model).float().eval().requires_grad_(False)
+        self._plain = copy_of(model).float().eval().requires_grad_(False)
         self.model = self._plain
         self.layout: Callable[[Tensor], Tensor] = _plain_layout
         example = pixels[:1].to(self.device)
         logits = _first_logits(self._plain, example)
         self.classes = logits.shape[1]
-        with suppress(RuntimeError):  # a net that uses `view` fails on channels-last maps
-            fast = copy.deepcopy(self._plain).to(memory_format=torch.channels_last)
+        with suppress(
+            Exception
+        ):  # `view` fails on channels-last maps, computed weights do not fold
+            fast = copy_of(self._plain).to(memory_format=torch.channels_last)
             if fold:
                 fold_batch_norms(fast, channels_last(example))
             if (fast(channels_last(example)) - logits).abs().max() <= 1e-3 * logits.abs().max():

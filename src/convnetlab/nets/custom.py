@@ -1,12 +1,12 @@
 """A user's own module."""
 
-import copy
 from collections.abc import Callable
 
 from torch import Tensor, nn
 
 from convnetlab.errors import InputError
 from convnetlab.nets.base import Net
+from convnetlab.nets.parameters import copy_of
 from convnetlab.pixels import Size
 
 UsersModel = nn.Module | Callable[[], nn.Module]
@@ -28,7 +28,7 @@ class UsersNet(nn.Module):
                 "This model is a module of your own, whose code a run does not hold. "
                 "Give it from Python, as in convnetlab.load(path, model=MyNet())."
             )
-        self.module = copy.deepcopy(model) if isinstance(model, nn.Module) else model()
+        self.module = copy_of(model) if isinstance(model, nn.Module) else model()
         if not isinstance(self.module, nn.Module):
             raise InputError("A function given as the model must return an nn.Module.")
         self.module.cpu().float()

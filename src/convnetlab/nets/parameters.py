@@ -1,6 +1,8 @@
 """Telling a net's parameters apart."""
 
-from torch import nn
+import copy
+
+from torch import Tensor, nn
 
 
 def trainable(net: nn.Module) -> list[nn.Parameter]:
@@ -16,3 +18,17 @@ def trainable_weights(net: nn.Module) -> list[nn.Parameter]:
 
 def first_convolution(net: nn.Module) -> nn.Conv2d | None:
     return next((layer for layer in net.modules() if isinstance(layer, nn.Conv2d)), None)
+
+
+def set_training_mode(net: nn.Module) -> None:
+    """Like `net.train()`, except that a frozen normalisation layer's statistics stay frozen too."""
+    for layer in net.train().modules():
+        if getattr(layer, "track_running_stats", False) and layer.affine and not trainable(layer):
+            layer.eval()
+
+
+def copy_of(net: nn.Module) -> nn.Module:
+    """`deepcopy` alone refuses a module that holds a computed tensor, such as its last output."""
+    held = (value for layer in net.modules() for value in vars(layer).values())
+    computed = {id(v): v.detach().clone() for v in held if isinstance(v, Tensor) and not v.is_leaf}
+    return copy.deepcopy(net, computed)

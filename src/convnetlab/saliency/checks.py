@@ -1,6 +1,5 @@
 """Whether a map deserves belief."""
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 
 from convnetlab.gradients.arguments import Classes, as_classes, as_pixels
 from convnetlab.gradients.engine import Engine, class_score
+from convnetlab.nets.parameters import copy_of
 from convnetlab.saliency.maps import explain
 from convnetlab.seeding import stream
 
@@ -79,7 +79,7 @@ def rank_correlation(first: Tensor, second: Tensor) -> float:
 @torch.no_grad()
 def _randomised(model: nn.Module) -> nn.Module:
     """A copy in which each layer's weights are shuffled, which keeps their scale."""
-    twin, generator = copy.deepcopy(model), stream(0, "random weights")
+    twin, generator = copy_of(model), stream(0, "random weights")
     for weight in (parameter for parameter in twin.parameters() if parameter.ndim > 1):
         order = torch.randperm(weight.numel(), generator=generator).to(weight.device)
         weight.copy_(weight.flatten()[order].view(weight.shape))

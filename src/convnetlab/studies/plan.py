@@ -72,9 +72,17 @@ def read_plan(
     else:
         name, content = Path(source).stem, read_toml(source, "study", _PACKAGE)
     file = validate(PlanFile, content | ({} if seeds is None else {"seeds": seeds}))
-    base = merge(merge(read_recipe(file.recipe) if file.recipe else {}, file.base), changes)
-    variants = {}
-    for variant, settings in _variants(file).items():
+    base = merge(read_recipe(file.recipe) if file.recipe else {}, file.base)
+    if changes.get("model", base.get("model")) != base.get("model"):
+        base.pop(
+            "lr", None
+        )  # a rate that suits one net can wreck another, above all a pretrained one
+    base, tables, variants = merge(base, changes), _variants(file), {}
+    if idle := [key for key in changes if all(key in table for table in tables.values())]:
+        raise InputError(
+            f"Every variant sets its own '{idle[0]}', so changing it would do nothing."
+        )
+    for variant, settings in tables.items():
         try:
             variants[variant] = Recipe(**merge(base, settings))
         except InputError as error:

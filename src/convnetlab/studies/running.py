@@ -18,7 +18,7 @@ from convnetlab.studies.summary import summarise
 from convnetlab.studies.timing import in_words, rehearse
 from convnetlab.studies.trial import Job, Shelf, Trial, run_trial
 
-TRIALS = "trials"
+TRIALS = "convnetlab-trials"  # also marks the folder as a study's own
 
 
 def check_study_folder(folder: Path) -> None:

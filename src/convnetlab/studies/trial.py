@@ -53,7 +53,9 @@ def run_trial(job: Job, data: Splits, hardware: Hardware, module: UsersModel | N
         return Trial({"problem": str(error)})
     probabilities, cost = examine(learned, data.test, hardware)
     layer = first_convolution(learned.model)
-    filters = layer.weight[:_FILTERS_KEPT].double().round(decimals=3).tolist() if layer else []
+    filters = (
+        layer.weight[:_FILTERS_KEPT].cpu().double().round(decimals=3).tolist() if layer else []
+    )
     facts = {"history": learned.history, "cost": cost, "filters": filters}
     if job.budgets:
         sample = data.test.sample(_IMAGES_ATTACKED, 0, "attacked")
@@ -75,8 +77,13 @@ class Shelf:
             with global_stream(0, "initialisation"):
                 net = UsersNet(module).module
             self._digest.update(repr(net).encode() + tensor_bytes(net.state_dict()))
-            with suppress(OSError, TypeError):  # the source of a class is not always at hand
-                self._digest.update(inspect.getsource(type(net).forward).encode())
+            for layer in net.modules():
+                plain = {
+                    k: v for k, v in vars(layer).items() if isinstance(v, int | float | str | tuple)
+                }
+                self._digest.update(repr(plain).encode())
+                with suppress(OSError, TypeError):  # the source is not always at hand
+                    self._digest.update(inspect.getsource(type(layer).forward).encode())
 
     def get(self, job: Job) -> Trial | None:
         """A file that is missing or damaged only means that the trial runs again."""

@@ -10,6 +10,7 @@ from convnetlab import progress
 from convnetlab.classifier import Classifier
 from convnetlab.data.imageset import ImageSet, gather
 from convnetlab.device import Hardware, at_least_fp32, repeatable
+from convnetlab.nets.parameters import set_training_mode
 from convnetlab.optim.levenberg import LevenbergOptimizer
 from convnetlab.pixels import as_float, channels_last
 from convnetlab.recipe import Training
@@ -48,7 +49,7 @@ def train(
         with hardware.autocast():
             return at_least_fp32(net(channels_last(as_float(images))))
 
-    model.train()
+    set_training_mode(model)
     step, sizes = 0, [schedule.size(model.framing.size, step, total) for step in range(total)]
     epochs = ceil(total / schedule.batches(len(examples)))
     with (
