@@ -24,7 +24,7 @@ _NETS = {
 
 def speed_rows(data: Path) -> Iterator[Row]:
     net = plain_resnet()
-    images = (cnl.load_data(data / "flowers").test.images[::25] / 255).contiguous()
+    images = (cnl.load_data(data / "flowers").test.images[::12][:32] / 255).contiguous()
     labels, fooled = net(images).argmax(1), dict[str, Tensor]()
     attackers = {"convnetlab": partial(_ours, steps=_STEPS, early_stop=False), **_PGD_PEERS}
     runners = {

@@ -45,9 +45,10 @@ class Hardware:
         return free_host_bytes()
 
     def batch_size(self, size: tuple[int, int]) -> int:
-        """For passes that only predict. A CPU is fastest while a batch stays in its cache."""
-        pixels = 2**18 if self.device.type == "cpu" else 2**22
-        return max(4, pixels // max(size[0] * size[1], 1024))
+        """A power of two, for passes that do not train. A CPU is fastest with small batches."""
+        most, pixels = (256, 2**19) if self.device.type == "cpu" else (4096, 2**22)
+        fitting = max(1, pixels // (size[0] * size[1]))
+        return min(most, 1 << fitting.bit_length() - 1)
 
     def hold(self, images: torch.Tensor) -> torch.Tensor:
         """Move a whole data set to the device if that leaves room to train."""

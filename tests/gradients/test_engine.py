@@ -8,6 +8,7 @@ from torch import nn
 
 import convnetlab as cnl
 from convnetlab.gradients.engine import Engine, class_score, log_odds_against
+from convnetlab.gradients.stem import restack_stem
 
 
 def with_statistics(net):
@@ -59,6 +60,17 @@ def test_gradients_equal_plain_autograds(make, folds):
     found = engine.gradient(pixels, class_score, classes)[1]
     assert (found - wanted).norm() < 1e-3 * wanted.norm()
     assert any(isinstance(layer, nn.BatchNorm2d) for layer in engine.model.modules()) != folds
+
+
+@pytest.mark.parametrize(
+    ("kernel", "padding"), [(7, 3), (3, 1), (3, 0), (2, 0), (4, 1), ((3, 5), (0, 2))]
+)
+def test_a_restacked_stem_gives_the_same_values(kernel, padding):
+    net, pixels = nn.Sequential(nn.Conv2d(3, 4, kernel, 2, padding)), torch.rand(2, 3, 13, 16)
+    wanted = net(pixels)
+    restack_stem(net)
+    assert not isinstance(net[0], nn.Conv2d)
+    torch.testing.assert_close(net(pixels), wanted)
 
 
 def test_the_log_odds_are_the_cross_entropy_before_its_softplus():

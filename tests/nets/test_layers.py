@@ -14,6 +14,7 @@ from torch.autograd import gradcheck
 from convnetlab.nets.fastnet import Whitening
 from convnetlab.nets.normalisation import LocalNormalisation, YuvContrast, preprocessing
 from convnetlab.nets.pooling import LpPool, MaxPool
+from convnetlab.nets.spectral import correlate
 
 
 def kernel(window):
@@ -116,6 +117,18 @@ def test_standardising_gives_each_channel_zero_mean_and_unit_variance():
     layer.adapt(pixels)
     wanted = F.batch_norm(pixels, None, None, training=True, eps=1e-6)
     torch.testing.assert_close(layer(pixels), wanted, atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel"), [((14, 14), (7, 7)), ((9, 12), (3, 4)), ((6, 7), (6, 2))]
+)
+def test_the_spectral_convolution_equals_the_direct_one(size, kernel):
+    inputs = [
+        torch.randn(shape).double().requires_grad_()
+        for shape in ((2, 3, *size), (4, 3, *kernel), 4)
+    ]
+    torch.testing.assert_close(correlate(*inputs), F.conv2d(*inputs))
+    assert gradcheck(correlate, inputs, fast_mode=True)
 
 
 def test_whitening_decorrelates_patches():

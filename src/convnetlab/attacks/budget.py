@@ -67,7 +67,7 @@ class Ball:
         """Refuse a budget that makes no sense for these images."""
 
     def _noise(self, generator: torch.Generator) -> Tensor:
-        return torch.empty_like(self.centre).uniform_(-1, 1, generator=generator)
+        return self.centre.new_empty(self.centre.shape).uniform_(-1, 1, generator=generator)
 
 
 class LinfBall(Ball):

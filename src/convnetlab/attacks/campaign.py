@@ -98,7 +98,7 @@ def attack(
     budget = check_attack(method, eps, norm, steps, restarts)
     pixels = as_pixels(images)
     engine, home = Engine(model, pixels, bf16=method != "fgsm"), pixels.device
-    pixels = pixels.to(engine.device)
+    pixels = engine.layout(pixels.to(engine.device))  # so that steps need no reordering
     clean = engine.verdict(pixels)
     truth = clean.argmax(1) if labels is None else as_classes(labels, model, engine, len(pixels))
     aims = truth if target is None else as_classes(target, model, engine, len(pixels))

@@ -82,7 +82,8 @@ def fool(
             slope = log_odds_against(logits, wanted).sigmoid() * gradient + penalty * (
                 pixels - origin
             )
-            pixels = step_along(pixels, -slope, LEVEL * (1 - step / steps))
+            # Short steps at first, or an easy target is overshot before the penalty has a say.
+            pixels = step_along(pixels, -slope, LEVEL * min(0.1 + step / 200, 1 - step / steps))
             advance(1)
     before, after = (engine.verdict(x).to(home) for x in (origin, image))
     reached = probability(after.to(engine.device))

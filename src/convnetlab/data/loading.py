@@ -163,6 +163,6 @@ def _check_groups(examples: Sequence[Example], splits: Sequence[str]) -> None:
             sides[split == "test"].add(example.group)
     if parted := sorted(sides[True] & sides[False]):
         warn(
-            f"The given split has these groups both in the test set and outside it: {some(parted)}. "
+            f"The given split has groups both in the test set and outside it: {some(parted)}. "
             "New groups may score lower. Without the split column, groups stay whole."
         )

@@ -11,6 +11,7 @@ from convnetlab.classifier import Classifier
 from convnetlab.device import Hardware
 from convnetlab.errors import InputError
 from convnetlab.gradients.folding import fold_batch_norms
+from convnetlab.gradients.stem import restack_stem
 from convnetlab.nets.base import Head
 from convnetlab.nets.parameters import copy_of
 from convnetlab.pixels import as_float, channels_last, size_of
@@ -31,7 +32,7 @@ class Engine:
         self.device = next((tensor.device for tensor in model.parameters()), pixels.device)
         self.hardware = Hardware.on(self.device) if bf16 else Hardware(self.device, bf16=False)
         size = model.framing.size if isinstance(model, Classifier) else size_of(pixels)
-        self.batch_size = max(4, self.hardware.batch_size(size) // 2)
+        self.batch_size = self.hardware.batch_size(size)
         self._plain = copy_of(model).float().eval().requires_grad_(False)
         self.model = self._plain
         self.layout: Callable[[Tensor], Tensor] = _plain_layout
@@ -44,6 +45,7 @@ class Engine:
             fast = copy_of(self._plain).to(memory_format=torch.channels_last)
             if fold:
                 fold_batch_norms(fast, channels_last(example))
+                restack_stem(fast)
             if (fast(channels_last(example)) - logits).abs().max() <= 1e-3 * logits.abs().max():
                 self.model, self.layout = fast, channels_last
         if self.hardware.bf16 and self.model is not self._plain:
@@ -82,7 +84,7 @@ class Engine:
     def _forward(self, batch: Tensor) -> Tensor:
         count = len(batch)
         # Each new batch size has the CPU's kernels compiled anew, and attacks go through many.
-        if spare := -count % max(1, self.batch_size // 8):
+        if spare := -count % max(1, self.batch_size // 16):
             batch = torch.cat([batch, batch[:1].detach().expand(spare, -1, -1, -1)])
         with self.hardware.autocast():
             return self.model(self.layout(batch))[:count].float()

@@ -1,6 +1,6 @@
 """Grad-CAM (Selvaraju et al. 2017), on a layer that it finds for itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
@@ -28,20 +28,26 @@ def gradcam(engine: Engine, pixels: Tensor, classes: Tensor, *, layer: str = "")
     layers = dict(engine.model.named_modules())
     if layer and layer not in layers:
         raise unknown("layer", layer, layers)
-    return _of_model(engine.model, engine.layout(pixels), classes, layers[layer] if layer else None)
+    of_net = partial(
+        _of_net, layer=layers.get(layer) if layer else None, batch_size=engine.batch_size
+    )
+    return _of_model(engine.model, engine.layout(pixels), classes, of_net)
 
 
-def _of_model(model: nn.Module, pixels: Tensor, classes: Tensor, layer: nn.Module | None) -> Tensor:
+def _of_model(
+    model: nn.Module, pixels: Tensor, classes: Tensor, of_net: Callable[..., Tensor]
+) -> Tensor:
     if not isinstance(model, Classifier):
-        return _of_net(model, pixels, classes, layer)
+        return of_net(model, pixels, classes)
     with torch.enable_grad():
         inputs = pixels.detach().requires_grad_()
         view = model.views(inputs)[0]
     if isinstance(model.net, Committee):
-        members = [m for m in model.net if layer is None or layer in set(m.modules())]
-        maps = torch.stack([_of_model(m, view.detach(), classes, layer) for m in members]).mean(0)
+        maps = torch.stack([_of_model(m, view.detach(), classes, of_net) for m in model.net]).mean(
+            0
+        )
     else:
-        maps = _of_net(model.net, view.detach(), classes, layer) / model.temperature
+        maps = of_net(model.net, view.detach(), classes) / model.temperature
 
     def carried_back(values: Tensor) -> Tensor:  # from what the net sees to the whole image
         return torch.autograd.grad(view, inputs, values.expand_as(view), retain_graph=True)[0].sum(
@@ -51,7 +57,9 @@ def _of_model(model: nn.Module, pixels: Tensor, classes: Tensor, layer: nn.Modul
     return carried_back(maps[:, None]) / carried_back(maps.new_ones(())).clamp_min(1e-12)
 
 
-def _of_net(net: nn.Module, pixels: Tensor, classes: Tensor, layer: nn.Module | None) -> Tensor:
+def _of_net(
+    net: nn.Module, pixels: Tensor, classes: Tensor, layer: nn.Module | None, batch_size: int
+) -> Tensor:
     outputs = _trace(net, pixels[:1])
     grid = next(
         ((o.shape[-2], o.shape[-1]) for o in outputs if isinstance(o.layer, nn.Conv2d)), None
@@ -61,8 +69,14 @@ def _of_net(net: nn.Module, pixels: Tensor, classes: Tensor, layer: nn.Module | 
     named = [output for output in outputs if output.layer is layer]
     chosen = named[-1] if named else _choose(outputs, grid)
     if (layer and not named) or not _is_spatial(chosen.shape, grid):
-        raise InputError("Grad-CAM needs a layer whose output is maps or patch tokens.")
+        raise InputError("A named layer must give maps or patch tokens, and be in no ensemble.")
+    batches = zip(pixels.split(batch_size), classes.split(batch_size), strict=True)
+    return torch.cat([_of_batch(net, batch, own, chosen, grid) for batch, own in batches])
 
+
+def _of_batch(
+    net: nn.Module, pixels: Tensor, classes: Tensor, chosen: _Output, grid: Size
+) -> Tensor:
     calls, held = count(), []
 
     def tap(_: nn.Module, __: object, output: Tensor) -> Tensor | None:

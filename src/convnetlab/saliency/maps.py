@@ -126,7 +126,7 @@ def explain(
         classes = as_classes(target, model, engine, len(pixels))
     maps = []
     with progress.bar("Explaining", len(pixels)) as advance:
-        for rows in torch.arange(len(pixels)).split(engine.batch_size):
+        for rows in torch.arange(len(pixels)).split(4 * engine.batch_size):
             maps.append(METHODS[method](engine, pixels[rows], classes[rows], **options))
             advance(len(rows))
     return torch.cat(maps).contiguous().to(home)
