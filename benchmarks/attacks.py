@@ -17,7 +17,7 @@ Attacker = Callable[[nn.Module, Tensor, Tensor], Tensor]
 
 _EPS, _STEPS, _IMAGES = 8 / 255, 10, 500
 _NETS = {
-    "plain": {"model": "fastnet", "widths": [32, 96, 128], "epochs": 2, "flip": True},
+    "plain": {"recipe": cnl.Recipe(epochs=2, flip=True, translate=1, scales=[0.78, 0.78, 0.78, 1])},
     "robust": {"recipe": "robust", "flip": True},
 }
 

@@ -123,14 +123,15 @@ def predict(model: Model, images: Any, *, device: str = "auto") -> list[Predicti
     A model that is already loaded stays on its own device.
     """
     classifier = _resolve(model, device)
-    places = [images] if is_path(images) else images
-    if isinstance(places, Iterable) and not hasattr(places, "shape"):
-        images = places = list(places)
-        if all(map(is_path, places)):
-            return inference.predict_files(classifier, places)
-    return inference.predict_array(
-        classifier, images.images if isinstance(images, ImageSet) else images
-    )
+    if is_path(images):
+        images = [images]
+    elif isinstance(images, ImageSet):
+        images = images.images
+    if isinstance(images, Iterable) and not hasattr(images, "shape"):
+        images = list(images)
+        if all(map(is_path, images)):
+            return inference.predict_files(classifier, images)
+    return inference.predict_array(classifier, images)
 
 
 def evaluate(

@@ -19,6 +19,7 @@ BACKBONE = "timm/vit_small_patch14_dinov2.lvd142m"
 
 _PHOTO_SIDE = 48  # pretrained features need about this many pixels a side to see anything
 _PILOT = {"widths": [16, 32, 48], "size": 17, "steps": 100, "batch_size": 128, "translate": 1}
+_BATCH_SIZES = (20_000, 192), (4000, 256), (1000, 128), (0, 64)  # from so many images on
 
 
 @dataclass(frozen=True)
@@ -68,9 +69,9 @@ def _suit_fastnet(recipe: Recipe, data: Splits) -> Table:
     return {
         "widths": [32, *widths] if side >= _PHOTO_SIDE else widths,
         "epochs": min(60, max(6, round(4.6 * sqrt(48_000 / count)))),
-        "batch_size": 256 if count >= 4000 else 128 if count >= 1000 else 64,
+        "batch_size": next(size for least, size in _BATCH_SIZES if count >= least),
         "translate": 1 if large else min(2, side // 12),
-        "scales": [0.78, 0.78, 0.78, 1] if large and side >= 28 else [1],
+        "scales": [0.66, 0.78, 0.78, 1] if large and side >= 28 else [1],
     }
 
 
@@ -81,22 +82,17 @@ def _try_mirroring(data: Splits, seed: int, hardware: Hardware) -> tuple[bool, s
     """
     val = data.val
     if len(val) < 20:
-        return (
-            False,
-            "There are too few validation images to tell if mirroring is safe, so it is off.",
-        )
+        return False, "Mirroring is off: there are too few validation images to test it."
+    unwatched = replace(data, val=val.take(torch.arange(0)))
     with progress.quiet():
-        model = learn(
-            Recipe(**_PILOT), replace(data, val=val.take(torch.arange(0))), seed, hardware
-        ).model
+        model = learn(Recipe(**_PILOT), unwatched, seed, hardware).model
     plain, mirrored = (
         (model.sweep(model, images).argmax(1) == val.labels).double()
         for images in (val.images, val.images.flip(3))
     )
     loss, error = (plain - mirrored).mean(), (plain - mirrored).std() / sqrt(len(val))
-    has_learned = wilson_interval(plain.sum().item(), len(val))[0] > val.class_counts().max() / len(
-        val
-    )
+    majority = val.class_counts().max() / len(val)
+    has_learned = wilson_interval(plain.sum().item(), len(val))[0] > majority
     safe = bool(has_learned and loss <= min(3 * error, 0.15 * plain.mean()))
     return safe, (
         f"A small trial net got {plain.mean():.0%} of the validation images right and "
