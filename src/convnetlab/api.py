@@ -16,9 +16,9 @@ from convnetlab.data.sources import Columns, Source
 from convnetlab.device import Hardware
 from convnetlab.ensembles import combine
 from convnetlab.errors import ConvnetlabError, DivergedError, InputError
-from convnetlab.files import StrPath, as_path, write_files
+from convnetlab.files import StrPath, as_path, is_path, write_files
 from convnetlab.fitting import fit_run
-from convnetlab.inference import Prediction, is_path
+from convnetlab.inference import Prediction
 from convnetlab.inspection import inspect
 from convnetlab.metrics import Metrics
 from convnetlab.nets import NETS

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
+from typing import TypeGuard
 
 from platformdirs import user_cache_path
 
@@ -23,6 +24,10 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CONVNETLAB_CACHE") or user_cache_path("convnetlab"))
 
 
+def is_path(value: object) -> TypeGuard[StrPath]:
+    return isinstance(value, str | os.PathLike)
+
+
 def as_path(path: StrPath) -> Path:
     return Path(path).expanduser()
 
@@ -30,6 +35,11 @@ def as_path(path: StrPath) -> Path:
 def is_clutter(name: str) -> bool:
     """Whether a file or folder was left by a system or a tool, not made by the user."""
     return name.startswith(".") or name in {"__MACOSX", "__pycache__", "@eaDir"}
+
+
+def holds_files(folder: Path) -> bool:
+    """Whether the folder exists and has anything of the user's in it."""
+    return folder.exists() and not all(is_clutter(path.name) for path in folder.iterdir())
 
 
 def unused_path(path: Path) -> Path:

@@ -1,6 +1,5 @@
 """Using a model on new images."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -127,10 +126,6 @@ def images_to_attack(model: Classifier, place: str, columns: Columns) -> ImageSe
         return images_to_score(model, place, columns)
     _, image = read_images(model, [path], {path})
     return ImageSet(image, model.logits(image).argmax(1), model.classes, (path.name,))
-
-
-def is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
 
 
 def _seen(model: Classifier, images: ImageSet) -> Tensor:

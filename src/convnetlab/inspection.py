@@ -21,9 +21,7 @@ def inspect(run: Run, hardware: Hardware, *, full: bool = False) -> Inspection:
     """The quick form adds little to the time of `fit`. The full one uses the strongest attack."""
     model, evidence = copy_of(run.model).to(hardware.device), run.evidence
     affordable = int(_SHARE_OF_THE_FIT * run.record.cost["passes"] / _PASSES_AN_IMAGE)
-    count = min(
-        len(evidence.sample_rows), len(evidence.samples) if full else max(8, min(affordable, 200))
-    )
+    count = None if full else max(8, min(affordable, 200))
     images, rows = evidence.samples[:count], evidence.sample_rows[:count]
     labels = evidence.test_labels[rows]
     options = {"method": "auto"} if full else {"method": "pgd", "steps": 5}

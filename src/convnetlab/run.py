@@ -18,7 +18,7 @@ from torch import Tensor
 from convnetlab.blueprint import Blueprint
 from convnetlab.classifier import Classifier
 from convnetlab.errors import InputError
-from convnetlab.files import StrPath, as_path, check_writable, is_clutter, write_files
+from convnetlab.files import StrPath, as_path, check_writable, holds_files, write_files
 from convnetlab.metrics import Metrics
 from convnetlab.nets.custom import UsersModel
 from convnetlab.recipe import Part, Recipe
@@ -172,7 +172,7 @@ def check_destination(folder: Path, *, overwrite: bool) -> None:
     if (folder / RECORD).exists():
         if not overwrite:
             raise InputError(f"{folder} holds a run. Choose another --out, or add --overwrite.")
-    elif folder.exists() and not all(is_clutter(path.name) for path in folder.iterdir()):
+    elif holds_files(folder):
         raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
 
 

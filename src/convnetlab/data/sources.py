@@ -1,6 +1,5 @@
 """Choosing the reader for whatever the user points at."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -15,21 +14,21 @@ from convnetlab.data.layouts import LAYOUTS, read_mat
 from convnetlab.data.listing import Listing, clean_name
 from convnetlab.data.tables import TABLE_SUFFIXES, NoHeaderError, read_table
 from convnetlab.errors import InputError, some
-from convnetlab.files import StrPath, as_path
+from convnetlab.files import StrPath, as_path, is_path
 
 Source = StrPath | ImageSet | tuple[Any, Any] | Mapping[str, Any]
 Columns = Mapping[str, str] | None
 
 
 def source_name(source: Source) -> str:
-    if not isinstance(source, str | os.PathLike):
+    if not is_path(source):
         return "arrays"
     path = as_path(source).resolve()
     return clean_name(path.name if path.is_dir() else path.stem) or "data"
 
 
 def read_source(source: Source, columns: Columns, known_classes: tuple[str, ...] = ()) -> Listing:
-    if isinstance(source, str | os.PathLike):
+    if is_path(source):
         try:
             return _read_path(source, columns, known_classes)
         except OSError as error:

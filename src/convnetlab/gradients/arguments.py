@@ -59,6 +59,13 @@ def as_classes(classes: Classes, model: nn.Module, engine: Engine, count: int) -
     return torch.tensor(positions, device=engine.device)
 
 
+def classes_to_explain(target: Classes, model: nn.Module, engine: Engine, pixels: Tensor) -> Tensor:
+    """The target or, without one, the model's own answers."""
+    if target is None:
+        return engine.logits(pixels).argmax(1)
+    return as_classes(target, model, engine, len(pixels))
+
+
 def input_shape(model: nn.Module, shape: tuple[int, int, int] | None) -> tuple[int, ...]:
     """The shape of a batch of one image, for a search that starts from no image."""
     if shape:

@@ -39,9 +39,8 @@ class Engine:
         example = pixels[:1].to(self.device)
         logits = _first_logits(self._plain, example)
         self.classes = logits.shape[1]
-        with suppress(
-            Exception
-        ):  # `view` fails on channels-last maps, computed weights do not fold
+        # `view` fails on channels-last maps, and computed weights do not fold.
+        with suppress(Exception):
             fast = copy_of(self._plain).to(memory_format=torch.channels_last)
             if fold:
                 fold_batch_norms(fast, channels_last(example))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from convnetlab.gradients.arguments import Classes, as_classes, as_pixels
+from convnetlab.gradients.arguments import Classes, as_pixels, classes_to_explain
 from convnetlab.gradients.engine import Engine, class_score
 from convnetlab.nets.parameters import copy_of
 from convnetlab.saliency.maps import explain
@@ -45,8 +45,7 @@ def check_maps(
     pixels = as_pixels(images)
     engine = Engine(model, pixels)
     pixels = pixels.to(engine.device)
-    own = engine.logits(pixels).argmax(1)
-    classes = own if target is None else as_classes(target, model, engine, len(pixels))
+    classes = classes_to_explain(target, model, engine, pixels)
     maps = explain(model, pixels, classes, method=method, **options)
     untrained = explain(_randomised(model), pixels, classes, method=method, **options)
     random = torch.rand(maps.shape, generator=stream(0, "random map")).to(maps.device)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from convnetlab import progress
 from convnetlab.augment import each
 from convnetlab.errors import InputError, unknown
-from convnetlab.gradients.arguments import Classes, as_classes, as_pixels
+from convnetlab.gradients.arguments import Classes, as_pixels, classes_to_explain
 from convnetlab.gradients.engine import Engine, class_score, log_odds_against
 from convnetlab.pixels import size_of
 from convnetlab.saliency.gradcam import gradcam
@@ -120,10 +120,7 @@ def explain(
     pixels = as_pixels(images)
     engine, home = Engine(model, pixels, fold="layer" not in options), pixels.device
     pixels = pixels.to(engine.device)
-    if target is None:
-        classes = engine.logits(pixels).argmax(1)
-    else:
-        classes = as_classes(target, model, engine, len(pixels))
+    classes = classes_to_explain(target, model, engine, pixels)
     maps = []
     with progress.bar("Explaining", len(pixels)) as advance:
         for rows in torch.arange(len(pixels)).split(4 * engine.batch_size):

@@ -9,7 +9,7 @@ from convnetlab import progress
 from convnetlab.data.imageset import Splits
 from convnetlab.device import Hardware
 from convnetlab.errors import InputError, TooLargeError
-from convnetlab.files import check_writable, is_clutter
+from convnetlab.files import check_writable, holds_files
 from convnetlab.nets.custom import UsersModel
 from convnetlab.recipe import Recipe
 from convnetlab.studies.plan import Plan
@@ -23,8 +23,7 @@ TRIALS = "convnetlab-trials"  # also marks the folder as a study's own
 
 def check_study_folder(folder: Path) -> None:
     check_writable(folder)
-    taken = folder.exists() and not all(is_clutter(path.name) for path in folder.iterdir())
-    if taken and not (folder / TRIALS).is_dir():
+    if holds_files(folder) and not (folder / TRIALS).is_dir():
         raise InputError(f"{folder} holds other files. Give --out a new folder, or a study's own.")
 
 
