@@ -14,7 +14,10 @@ from convnetlab.augment import fixed_crops
 from convnetlab.data.imageset import ImageFormat
 from convnetlab.device import Hardware, at_least_fp32
 from convnetlab.errors import InputError
+from convnetlab.freezing import fast_copy
 from convnetlab.pixels import Size, as_float, channels_last, resize, size_of, with_channels
+
+_BATCHES_WORTH_A_COPY = 8
 
 
 @dataclass(frozen=True)
@@ -88,13 +91,24 @@ class Classifier(nn.Module):
         """
         if not len(images):
             return torch.empty(0, len(self.classes))
-        logits = self.sweep(self, images, description)
+        logits = self.sweep(self.for_many(self, images), images, description)
         if Hardware.on(self.temperature.device).bf16:
             first, second = logits.topk(2).values.T
             close = first - second < 0.05 + 0.015 * (first - logits.amin(1))
             if close.any():
                 logits[close] = self.sweep(self, images[close.to(images.device)], exact=True)
         return logits
+
+    @torch.no_grad()
+    def for_many(self, part: nn.Module, images: Tensor) -> nn.Module:
+        """This model or a part that takes pixels: as a faster copy, if the images repay that."""
+        hardware = Hardware.on(self.temperature.device)
+        if len(images) < _BATCHES_WORTH_A_COPY * hardware.batch_size(self.framing.size):
+            return part
+        example = as_float(images[:1].to(hardware.device)).float()
+        with evaluating(part):
+            fast = fast_copy(part, example, part(example), hardware)
+        return part if fast is None else fast
 
     @torch.no_grad()
     def sweep(

@@ -6,7 +6,7 @@ from convnetlab.attacks.budget import LEVEL
 from convnetlab.attacks.campaign import robustness_curve
 from convnetlab.blueprint import Blueprint
 from convnetlab.device import Hardware
-from convnetlab.nets.parameters import copy_of
+from convnetlab.freezing import copy_of
 from convnetlab.pixels import as_bytes
 from convnetlab.run import Inspection, Run
 from convnetlab.saliency.maps import explain

@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import convnetlab as cnl
+from convnetlab.freezing.stem import restack_stem
 from convnetlab.gradients.engine import Engine, class_score, log_odds_against
-from convnetlab.gradients.stem import restack_stem
 
 
 def with_statistics(net):

@@ -1,7 +1,6 @@
 """One engine for every gradient by the pixels."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from math import sqrt
 
 import torch
@@ -10,10 +9,7 @@ from torch import Tensor, nn
 from convnetlab.classifier import Classifier
 from convnetlab.device import Hardware
 from convnetlab.errors import InputError
-from convnetlab.gradients.folding import fold_batch_norms
-from convnetlab.gradients.stem import restack_stem
-from convnetlab.nets.base import Head
-from convnetlab.nets.parameters import copy_of
+from convnetlab.freezing import copy_of, fast_copy
 from convnetlab.pixels import as_float, channels_last, size_of
 
 Objective = Callable[[Tensor, Tensor], Tensor]
@@ -33,24 +29,13 @@ class Engine:
         self.hardware = Hardware.on(self.device) if bf16 else Hardware(self.device, bf16=False)
         size = model.framing.size if isinstance(model, Classifier) else size_of(pixels)
         self.batch_size = self.hardware.batch_size(size)
-        self._plain = copy_of(model).float().eval().requires_grad_(False)
-        self.model = self._plain
-        self.layout: Callable[[Tensor], Tensor] = _plain_layout
+        self._plain = copy_of(model, frozen=True)
         example = pixels[:1].to(self.device)
         logits = _first_logits(self._plain, example)
         self.classes = logits.shape[1]
-        # `view` fails on channels-last maps, and computed weights do not fold.
-        with suppress(Exception):
-            fast = copy_of(self._plain).to(memory_format=torch.channels_last)
-            if fold:
-                fold_batch_norms(fast, channels_last(example))
-                restack_stem(fast)
-            if (fast(channels_last(example)) - logits).abs().max() <= 1e-3 * logits.abs().max():
-                self.model, self.layout = fast, channels_last
-        if self.hardware.bf16 and self.model is not self._plain:
-            for layer in self.model.modules():  # autocast would convert these at every step
-                if type(layer) is not Head and isinstance(layer, nn.Conv2d | nn.Linear):
-                    layer.bfloat16()
+        fast = fast_copy(self._plain, example, logits, self.hardware, fold=fold)
+        self.model = self._plain if fast is None else fast
+        self.layout = _plain_layout if fast is None else channels_last
 
     @torch.no_grad()
     def logits(self, pixels: Tensor) -> Tensor:
@@ -78,7 +63,7 @@ class Engine:
         if isinstance(self._plain, Classifier):
             return self._plain.logits(pixels, "").to(self.device)
         batches = as_float(pixels).split(self.batch_size)
-        return torch.cat([self._plain(_plain_layout(batch)) for batch in batches])
+        return torch.cat([self._plain(self.layout(batch.clone())) for batch in batches])
 
     def _forward(self, batch: Tensor) -> Tensor:
         count = len(batch)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from convnetlab.errors import InputError
+from convnetlab.freezing import copy_of
 from convnetlab.nets.base import Net
-from convnetlab.nets.parameters import copy_of
 from convnetlab.pixels import Size
 
 UsersModel = nn.Module | Callable[[], nn.Module]

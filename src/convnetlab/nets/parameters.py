@@ -1,8 +1,6 @@
 """Telling a net's parameters apart."""
 
-import copy
-
-from torch import Tensor, nn
+from torch import nn
 
 
 def trainable(net: nn.Module) -> list[nn.Parameter]:
@@ -25,10 +23,3 @@ def set_training_mode(net: nn.Module) -> None:
     for layer in net.train().modules():
         if getattr(layer, "track_running_stats", False) and layer.affine and not trainable(layer):
             layer.eval()
-
-
-def copy_of(net: nn.Module) -> nn.Module:
-    """`deepcopy` alone refuses a module that holds a computed tensor, such as its last output."""
-    held = (value for layer in net.modules() for value in vars(layer).values())
-    computed = {id(v): v.detach().clone() for v in held if isinstance(v, Tensor) and not v.is_leaf}
-    return copy.deepcopy(net, computed)

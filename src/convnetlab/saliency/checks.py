@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from convnetlab.freezing import copy_of
 from convnetlab.gradients.arguments import Classes, as_pixels, classes_to_explain
 from convnetlab.gradients.engine import Engine, class_score
-from convnetlab.nets.parameters import copy_of
 from convnetlab.saliency.maps import explain
 from convnetlab.seeding import stream
 
