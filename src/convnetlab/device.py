@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 import torch
@@ -56,7 +57,13 @@ class Hardware:
 
 
 def free_host_bytes() -> int:
-    return psutil.virtual_memory().available
+    """In a container, the machine's free memory may be far beyond its own limit."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):
+        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
+        held = psutil.Process().memory_info()
+        free = min(free, limit - (held.rss - held.shared))
+    return free
 
 
 def full_precision(tensor: torch.Tensor) -> torch.autocast:

@@ -11,17 +11,11 @@ from itertools import count
 from pathlib import Path
 from typing import TypeGuard
 
-from platformdirs import user_cache_path
-
 from convnetlab.errors import InputError
 
 StrPath = str | os.PathLike[str]
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?![\d.]+$)")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("CONVNETLAB_CACHE") or user_cache_path("convnetlab"))
 
 
 def is_path(value: object) -> TypeGuard[StrPath]:
@@ -74,7 +68,10 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
     with ExitStack() as stack:
         for path, content in reversed(list(contents.items())):
             data = content.encode(errors="replace") if isinstance(content, str) else content
-            stack.enter_context(staged(path)).write_bytes(data)
+            with stack.enter_context(staged(path)).open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could leave the name without the content
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from convnetlab import auto, progress
-from convnetlab.data.imageset import ImageSet, Splits, gather
+from convnetlab.data.imageset import ImageSet, Splits
+from convnetlab.data.mapped import gather
 from convnetlab.device import Hardware
 from convnetlab.learn import Learned, learn
 from convnetlab.metrics import score_with_leaks, worst_mistakes

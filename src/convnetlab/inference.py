@@ -56,7 +56,7 @@ def _portions(
     with progress.bar("Images" if len(paths) > portion else "", len(paths)) as advance:
         for start in range(0, len(paths), portion):
             files = paths[start : start + portion]
-            decoded = decode_all(files, model.format, adapt=False)
+            decoded = decode_all(files, model.format)
             for row, reason in decoded.unreadable.items():
                 if files[row] in named:
                     raise InputError(f"Cannot read {files[row]}: {reason}.")

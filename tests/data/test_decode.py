@@ -5,7 +5,7 @@ from PIL import Image
 
 import convnetlab as cnl
 from convnetlab.data import decode
-from convnetlab.data.bulk import choose_format, decode_all
+from convnetlab.data.bulk import choose_format, decode_adapting, decode_all
 from convnetlab.data.imageset import ImageFormat
 
 
@@ -50,10 +50,10 @@ def test_deep_images_share_one_scale(tmp_path, white):
     paths = [tmp_path / "dim.png", tmp_path / "bright.png"]
     for path, values in zip(paths, ([0, white // 5], [0, white]), strict=True):
         Image.fromarray(np.array([values], np.uint16)).save(path)
-    decoded = decode_all(paths, choose_format(paths, None, "stretch"), adapt=True)
+    decoded = decode_adapting(paths, choose_format(paths, None, "stretch"))
     assert decoded.images.flatten().tolist() == [0, 51, 0, 255]
     assert decoded.format.value_range == (0, white)
-    alone = decode_all(paths[:1], decoded.format, adapt=False)
+    alone = decode_all(paths[:1], decoded.format)
     assert torch.equal(alone.images, decoded.images[:1])
 
 

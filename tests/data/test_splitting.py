@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import torch
 from hypothesis import given
@@ -5,7 +7,12 @@ from hypothesis import strategies as st
 
 import convnetlab as cnl
 from convnetlab.data.listing import Example
-from convnetlab.data.splitting import assign_splits, stratified_subset
+from convnetlab.data.splitting import (
+    assign_folds,
+    assign_splits,
+    inseparable_units,
+    stratified_subset,
+)
 
 
 def numbered(pictures, labels):
@@ -36,11 +43,14 @@ def test_each_class_gives_its_share(sizes, seed):
 def test_copies_and_groups_stay_on_one_side(rows):
     pictures, labels, groups = zip(*rows, strict=True)
     examples = [Example("", "", group=group) for group in groups]
-    splits = assign_splits(numbered(pictures, labels), examples, 0)
-    for keys in (pictures, groups):
-        sides = {(key, split) for key, split in zip(keys, splits, strict=True) if key is not None}
+    images = numbered(pictures, labels)
+    images.knowing(units=inseparable_units(images.pictures, groups))
+    splits, folds = assign_splits(images, examples, 0), assign_folds(images, 3, 0)
+    for keys, parts in product((pictures, groups), (splits, folds.tolist())):
+        sides = {(key, part) for key, part in zip(keys, parts, strict=True) if key is not None}
         assert len(sides) == len(set(keys) - {None})
     assert set(np.array(labels)[splits == "train"]) == set(labels)
+    assert all(set(images.labels[folds != fold].tolist()) == set(labels) for fold in range(3))
 
 
 def test_the_split_seed_decides(stripes):

@@ -13,7 +13,10 @@ from numpy.typing import NDArray
 
 from convnetlab.data.depth import ValueRange, shared_range, to_bytes
 from convnetlab.data.listing import Example, Listing, clean_name, split_named
+from convnetlab.data.mapped import collect, portions
+from convnetlab.device import free_host_bytes
 from convnetlab.errors import InputError, some
+from convnetlab.pixels import Size, resize
 
 _KEY_WORDS = {
     "images": {"x", "images", "image", "imgs", "data"},
@@ -25,12 +28,18 @@ _CLASS_KEYS = ("classes", "class_names", "label_names", "target_names")
 def read_npz(path: Path) -> Listing:
     try:
         with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error):
+            unpacked = sum(member.file_size for member in archive.zip.infolist())
+            arrays = dict(archive) if unpacked < free_host_bytes() else None
+    except (ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
         raise InputError(
             f"{path} is damaged, or holds Python objects, which are never unpickled. "
             "Save arrays of numbers or text with numpy.savez."
         ) from None
+    if arrays is None:
+        raise InputError(
+            f"{path} unpacks to {unpacked / 1e9:,.1f} GB, more than the free memory. "
+            "Save the images as files, or give a numpy.memmap from Python."
+        )
     unnamed = {"arr_0": "images", "arr_1": "labels"} if len(arrays) == 2 else {}
     return read_named_arrays({unnamed.get(key, key): array for key, array in arrays.items()})
 
@@ -68,8 +77,11 @@ def list_arrays(parts: Mapping[Any, tuple[Any, Any]], classes: Sequence[str] = (
         blocks.append(block)
     if len(shapes := {block.shape[1:] for block in blocks}) > 1:
         raise InputError(f"The splits hold images of different shapes: {some(sorted(shapes))}.")
-    joined = np.empty((len(examples), *blocks[0].shape[1:]), np.result_type(*blocks))
-    return Listing(examples, np.concatenate(blocks, out=joined), classes)
+    if len(blocks) == 1:
+        return Listing(examples, blocks[0], classes)
+    kind = np.result_type(*blocks).newbyteorder("=")
+    tensors = (torch.from_numpy(p.astype(kind)).movedim(3, 1) for b in blocks for p in portions(b))
+    return Listing(examples, collect(tensors, len(examples)).movedim(1, 3).numpy(), classes)
 
 
 def as_image_array(images: Any) -> NDArray[Any]:
@@ -90,7 +102,7 @@ def as_image_array(images: Any) -> NDArray[Any]:
 
 
 def array_to_bytes(
-    array: NDArray[Any], value_range: ValueRange | None, *, adapt: bool
+    array: NDArray[Any], value_range: ValueRange | None, size: Size | None = None, *, adapt: bool
 ) -> tuple[torch.Tensor, ValueRange | None]:
     """uint8 (N, C, H, W), and the range that was scaled to it if that is not 0-1 or 0-255.
 
@@ -104,10 +116,14 @@ def array_to_bytes(
         is_bytes = low >= 0 and high <= 255 and (high >= 32 or not adapt)
         if not (value_range or is_unit or is_bytes):
             value_range = shared_range(low, high, integers=array.dtype.kind != "f")
-        array = to_bytes(array, value_range or (0, 1 if is_unit else 255))
-    return torch.from_numpy(np.require(array, requirements=("C", "W"))).permute(
-        0, 3, 1, 2
-    ), value_range
+        scale = value_range or (0, 1 if is_unit else 255)
+
+    def convert(part: NDArray[Any]) -> torch.Tensor:
+        part = part if part.dtype == np.uint8 else to_bytes(part, scale)
+        images = torch.from_numpy(np.array(part, order="C")).permute(0, 3, 1, 2)
+        return resize(images, size) if size else images
+
+    return collect(map(convert, portions(array)), len(array)), value_range
 
 
 def _label_texts(labels: Any, classes: Sequence[str] = ()) -> list[str]:

@@ -1,108 +1,126 @@
 """Decoding many files into one tensor, in threads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import sqrt
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from numpy.typing import NDArray
 
 from convnetlab import progress
-from convnetlab.data.decode import Picture, UnreadableImageError, decode
-from convnetlab.data.depth import ValueRange, shared_range
-from convnetlab.data.imageset import ImageFormat, Resize, gather
-from convnetlab.device import free_host_bytes
-from convnetlab.errors import InputError
+from convnetlab.data.decode import UnreadableImageError, decode, glance
+from convnetlab.data.depth import shared_range
+from convnetlab.data.imageset import ImageFormat, Resize
+from convnetlab.data.mapped import collect
 
 DEFAULT_SIDE = 224
-_FILES_A_TASK = 16
+TRAITS = np.dtype([("coloured", "?"), ("low", "f8"), ("high", "f8"), ("integers", "?")])
+"""What a file says of the format that its data set needs. 8-bit images have no `low` or `high`."""
+
+_FILES_GLANCED_AT = 100
+_FILES_A_TASK = 8
+_BYTES_A_PORTION = 2**25
 
 
 @dataclass(frozen=True)
 class Decoded:
     images: torch.Tensor
     """The readable images, in order."""
+    traits: NDArray[Any]
     format: ImageFormat
     unreadable: dict[int, str]
     """For the position of each other file, the reason."""
 
 
+@dataclass(frozen=True)
+class Known:
+    """Some of the files, as they were decoded before."""
+
+    decoded: Decoded
+    rows: dict[int, int]
+    """For a file's position, its row in `decoded`."""
+
+
 def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> ImageFormat:
     """Small images of one size keep it. Others become squares of their typical size, up to 224."""
-    if side:
-        return ImageFormat(height=side, width=side, resize=resize)
-    sizes = []
-    for path in paths[:: max(1, len(paths) // 200)]:
-        with suppress(OSError, ValueError, Image.DecompressionBombError), Image.open(path) as image:
-            sizes.append(image.size)
-    typical = round(median(sqrt(width * height) for width, height in sizes)) if sizes else 1
-    if len(set(sizes)) == 1 and typical <= DEFAULT_SIDE:
-        return ImageFormat(height=sizes[0][1], width=sizes[0][0], resize=resize)
-    return choose_format(paths, min(typical, DEFAULT_SIDE), resize)
+    seen = []
+    for path in paths[:: max(1, len(paths) // _FILES_GLANCED_AT)]:
+        with suppress(UnreadableImageError):
+            seen.append(glance(path))
+        if side and any(coloured for _, coloured in seen):
+            break
+    sizes = [size for size, _ in seen]
+    typical = round(median(sqrt(height * width) for height, width in sizes)) if sizes else 1
+    keeps_size = not side and len(set(sizes)) == 1 and typical <= DEFAULT_SIDE
+    height, width = sizes[0] if keeps_size else (side or min(typical, DEFAULT_SIDE),) * 2
+    coloured = any(coloured for _, coloured in seen)
+    return ImageFormat(height=height, width=width, channels=3 if coloured else 1, resize=resize)
 
 
-def decode_all(paths: Sequence[Path], image_format: ImageFormat, *, adapt: bool) -> Decoded:
-    """Decode the files to one format.
+def decode_adapting(
+    paths: Sequence[Path], guess: ImageFormat, known: Known | None = None
+) -> Decoded:
+    """Decode the files, and let them settle the number of channels and the range of deep values."""
+    if known and known.decoded.format.size == guess.size:
+        guess = known.decoded.format
+    decoded = decode_all(paths, guess, known)
+    deep, value_range = decoded.traits[np.isfinite(decoded.traits["low"])], None
+    if len(deep):
+        low, high = float(deep["low"].min()), float(deep["high"].max())
+        value_range = shared_range(low, high, integers=deep["integers"].all())
+    channels = 3 if decoded.traits["coloured"].any() else 1
+    needed = guess.model_copy(update={"channels": channels, "value_range": value_range})
+    return decoded if needed == guess else decode_all(paths, needed)
 
-    With `adapt`, the files themselves settle the number of channels and the range of deep values.
-    """
-    shape = (len(paths), *image_format.size, image_format.channels)
-    _check_memory(shape)
-    pixels = np.empty(shape, np.uint8)
-    coloured = np.zeros(len(paths), bool)
-    unreadable: dict[int, str] = {}
-    deep: dict[int, Picture] = {}
 
-    def fill(rows: range) -> int:
+def decode_all(
+    paths: Sequence[Path], image_format: ImageFormat, known: Known | None = None
+) -> Decoded:
+    shape = (*image_format.size, image_format.channels)
+    traits, unreadable = np.zeros(len(paths), TRAITS), dict[int, str]()
+    reusable = known.rows if known and known.decoded.format == image_format else {}
+
+    def fill(pixels: NDArray[np.uint8], start: int, rows: range) -> int:
         for row in rows:
+            if known and row in reusable:
+                pixels[row - start] = known.decoded.images[reusable[row]].permute(1, 2, 0).numpy()
+                traits[row] = known.decoded.traits[reusable[row]]
+                continue
             try:
                 picture = decode(paths[row], image_format)
             except UnreadableImageError as error:
                 unreadable[row] = error.reason
                 continue
-            coloured[row] = picture.values.shape[2] == 3
-            if adapt and picture.extrema:
-                deep[row] = picture
-            else:
-                pixels[row] = picture.as_bytes(image_format.value_range)
+            pixels[row - start] = picture.as_bytes(image_format.value_range)
+            traits[row] = picture.coloured, *(picture.extrema or (np.nan,) * 2), picture.integers
         return len(rows)
 
-    every = range(len(paths))
-    tasks = (every[start : start + _FILES_A_TASK] for start in every[::_FILES_A_TASK])
+    def portions() -> Iterator[torch.Tensor]:
+        size = max(_FILES_A_TASK, _BYTES_A_PORTION // int(np.prod(shape)))
+        buffer = np.empty((min(size, len(paths)), *shape), np.uint8)
+        for rows in _ranges(range(len(paths)), size):
+            work = partial(fill, buffer, rows.start)
+            for finished in pool.map(work, _ranges(rows, _FILES_A_TASK)):
+                advance(finished)
+            readable = [row not in unreadable for row in rows]
+            pixels = buffer[: len(rows)]
+            yield torch.from_numpy(pixels if all(readable) else pixels[readable]).movedim(3, 1)
+
     with (
         ThreadPoolExecutor(torch.get_num_threads()) as pool,
         progress.bar("Reading images", len(paths)) as advance,
     ):
-        for finished in pool.map(fill, tasks):
-            advance(finished)
-
-    if adapt:
-        learned = {"channels": 3 if coloured.any() else 1, "value_range": _range_of(deep)}
-        image_format = image_format.model_copy(update=learned)
-        for row, picture in deep.items():
-            pixels[row] = picture.as_bytes(image_format.value_range)
-    images = torch.from_numpy(pixels)[..., : image_format.channels].contiguous().permute(0, 3, 1, 2)
-    if unreadable:
-        readable = [row for row in every if row not in unreadable]
-        images = gather(images, torch.tensor(readable, dtype=torch.int64))
-    return Decoded(images, image_format, dict(sorted(unreadable.items())))
+        images = collect(portions(), len(paths))
+    traits = np.delete(traits, list(unreadable))
+    return Decoded(images, traits, image_format, dict(sorted(unreadable.items())))
 
 
-def _range_of(deep: dict[int, Picture]) -> ValueRange | None:
-    values = [value for picture in deep.values() for value in picture.extrema or ()]
-    integers = all(picture.integers for picture in deep.values())
-    return shared_range(min(values), max(values), integers=integers) if values else None
-
-
-def _check_memory(shape: tuple[int, ...]) -> None:
-    needed, free = 2 * np.prod(shape, dtype=float), free_host_bytes()  # splitting makes a copy
-    if needed > free:
-        raise InputError(
-            f"{shape[0]:,} images of {shape[1]}×{shape[2]} need {needed / 1e9:.1f} GB of memory, "
-            f"and {free / 1e9:.1f} GB is free. Read them smaller with --image-size."
-        )
+def _ranges(whole: range, size: int) -> Iterator[range]:
+    return (whole[start : start + size] for start in range(0, len(whole), size))

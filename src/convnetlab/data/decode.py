@@ -1,6 +1,8 @@
 """The one decoder: an image file as a viewer shows it."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +11,7 @@ import numpy as np
 import pi_heif
 import torch
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from convnetlab.data.depth import ValueRange, nominal_range, to_bytes
 from convnetlab.data.imageset import ImageFormat
@@ -41,6 +43,8 @@ class Picture:
 
     values: NDArray[Any]
     """(H, W, 1 or 3): uint8, or float32 for a deep image."""
+    coloured: bool
+    """Whether the file is, even if `values` are grey."""
     extrema: ValueRange | None = None
     """The least and greatest value of a deep image."""
     integers: bool = True
@@ -60,11 +64,28 @@ def read_image(path: StrPath) -> torch.Tensor:
 
 def decode(path: Path, image_format: ImageFormat | None = None) -> Picture:
     """Decode a file, at the format's size if one is given and otherwise at its own."""
+    with _opened(path) as image:
+        return _convert(image, image_format)
+
+
+def glance(path: Path) -> tuple[tuple[int, int], bool]:
+    """From the header alone: the upright height and width, and whether it is in colour."""
+    with _opened(path) as image:
+        # A PNG would be decoded whole to look for the tag, and TIFF's own size is upright already.
+        is_tagged = "exif" in image.info and image.format != "TIFF"
+        on_its_side = is_tagged and image.getexif().get(ExifTags.Base.Orientation) in {5, 6, 7, 8}
+        return image.size if on_its_side else image.size[::-1], _is_coloured(image)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
     try:
+        if path.exists() and not path.is_file():  # a pipe would never end
+            raise OSError("it is not a regular file")
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
-            return _convert(image, image_format)
+            yield image
     except Image.DecompressionBombError:
         raise UnreadableImageError(path, f"it has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
@@ -81,7 +102,7 @@ def _convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
         side = max(image_format.size)
         image.draft(None, (side, side))  # a JPEG decodes far faster at 1/2, 1/4 or 1/8 size
     ImageOps.exif_transpose(image, in_place=True)
-    extrema, integers = None, image.mode != "F"
+    extrema, integers, coloured = None, image.mode != "F", _is_coloured(image)
     if image.mode.startswith(("I", "F")):
         values = np.asarray(image).astype(np.float32)
         finite = values[np.isfinite(values)]
@@ -91,12 +112,16 @@ def _convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
         image = _flatten(image, image_format)
     if image_format and image.size != image_format.size[::-1]:
         image = _resize(image, image_format)
-    return Picture(np.atleast_3d(np.asarray(image)), extrema, integers)
+    return Picture(np.atleast_3d(np.asarray(image)), coloured, extrema, integers)
+
+
+def _is_coloured(image: Image.Image) -> bool:
+    return not image.mode.startswith(("I", "F")) and image.mode not in {"1", "L", "LA"}
 
 
 def _flatten(image: Image.Image, image_format: ImageFormat | None) -> Image.Image:
     """Opaque 8-bit grey or RGB."""
-    grey = image.mode in {"1", "L", "LA"} or (image_format and image_format.channels == 1)
+    grey = not _is_coloured(image) or (image_format and image_format.channels == 1)
     if image.has_transparency_data:
         level = image_format.background if image_format else 255
         backdrop = Image.new("RGBA", image.size, (level, level, level))

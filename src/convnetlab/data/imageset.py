@@ -1,8 +1,8 @@
-"""Labelled images in memory."""
+"""Labelled images, as tensors."""
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
@@ -11,12 +11,16 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
+from convnetlab.data.mapped import chosen_portions, collect, portions
 from convnetlab.errors import InputError
 from convnetlab.seeding import stream
 from convnetlab.settings import Settings
 
 Resize = Literal["stretch", "crop", "pad"]
 SPLITS = ("train", "val", "test")
+MAX_SIDE = 4096
+
+_IDENTITIES = ("fingerprints", "pictures", "units")
 
 
 class ImageFormat(Settings):
@@ -63,13 +67,32 @@ class ImageSet:
             f"ImageSet({count} images of {channels}×{height}×{width}, {len(self.classes)} classes)"
         )
 
-    def take(self, rows: Tensor) -> "ImageSet":
-        """The images at these positions, or where this mask is true."""
-        rows = torch.arange(len(self))[rows]
-        names = tuple(self.names[row] for row in rows.tolist())
-        return replace(
-            self, images=gather(self.images, rows), labels=self.labels[rows], names=names
-        )
+    def take(self, rows: Tensor | slice) -> "ImageSet":
+        """The images at these positions, or where this mask is true. A slice copies nothing."""
+        if isinstance(rows, slice):
+            images, names = self.images[rows], self.names[rows]
+        else:
+            rows = torch.arange(len(self))[rows]
+            images = collect(chosen_portions(self.images, rows), len(rows))
+            names = tuple(self.names[row] for row in rows.tolist())
+        known = {name: getattr(self, name)[rows] for name in _IDENTITIES if name in vars(self)}
+        return ImageSet(images, self.labels[rows], self.classes, names).knowing(**known)
+
+    def __add__(self, other: "ImageSet") -> "ImageSet":
+        if not len(other):
+            return self
+        parts = (part for images in (self.images, other.images) for part in portions(images))
+        images, labels = collect(parts, len(self) + len(other)), [self.labels, other.labels]
+        known = {
+            name: torch.cat([getattr(self, name), getattr(other, name)]) for name in _IDENTITIES
+        }
+        whole = ImageSet(images, torch.cat(labels), self.classes, self.names + other.names)
+        return whole.knowing(**known)
+
+    def knowing(self, **identities: Tensor) -> "ImageSet":
+        """Itself, once given any of `fingerprints`, `pictures` and `units`."""
+        vars(self).update(identities)
+        return self
 
     def sample(self, count: int, seed: int, purpose: str) -> "ImageSet":
         """At most `count` random images, in random order."""
@@ -81,9 +104,17 @@ class ImageSet:
     @cached_property
     def fingerprints(self) -> Tensor:
         """One int64 an image, equal for images with equal pixels."""
-        pictures = self.images.permute(0, 2, 3, 1).contiguous().numpy()
-        digests = b"".join(hashlib.sha256(picture).digest()[:8] for picture in pictures)
-        return torch.from_numpy(np.frombuffer(digests, "<i8").astype(np.int64))
+        return fingerprints_of(self.images)
+
+    @cached_property
+    def pictures(self) -> Tensor:
+        """The same, but equal for resized and recompressed copies too if `load_data` found any."""
+        return self.fingerprints
+
+    @cached_property
+    def units(self) -> Tensor:
+        """The same, but equal for all images that a split must keep together."""
+        return self.pictures
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +133,16 @@ class Splits:
     def classes(self) -> tuple[str, ...]:
         return self.train.classes
 
+    @cached_property
+    def pool(self) -> ImageSet:
+        """All that a model may learn from: the training images, then the validation images."""
+        return self.train + self.val
+
     def items(self) -> Iterator[tuple[str, ImageSet]]:
         return zip(SPLITS, (self.train, self.val, self.test), strict=True)
 
 
-def gather(images: Tensor, rows: Tensor) -> Tensor:
-    """`images[rows]`, channels-last. Selecting in memory order copies whole images at a time."""
-    return images.permute(0, 2, 3, 1).index_select(0, rows.to(images.device)).permute(0, 3, 1, 2)
+def fingerprints_of(images: Tensor) -> Tensor:
+    arrays = (part.permute(0, 2, 3, 1).contiguous().numpy() for part in portions(images))
+    digests = b"".join(hashlib.sha256(image).digest()[:8] for array in arrays for image in array)
+    return torch.from_numpy(np.frombuffer(digests, "<i8").astype(np.int64))

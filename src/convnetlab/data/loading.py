@@ -1,21 +1,29 @@
 """Read, decode, label and split."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any, get_args
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from convnetlab.data.arrays import array_to_bytes
-from convnetlab.data.bulk import choose_format, decode_all
-from convnetlab.data.imageset import SPLITS, ImageFormat, ImageSet, Resize, Splits
+from convnetlab.data.bulk import TRAITS, Decoded, choose_format, decode_adapting, decode_all
+from convnetlab.data.copies import find_copies
+from convnetlab.data.imagecache import Arranged, ImageCache
+from convnetlab.data.imageset import MAX_SIDE, SPLITS, ImageFormat, ImageSet, Resize, Splits
 from convnetlab.data.listing import Example, Listing, in_natural_order
+from convnetlab.data.mapped import chosen_portions, collect
 from convnetlab.data.sources import Columns, Source, read_source, source_name
-from convnetlab.data.splitting import assign_splits, given_splits
+from convnetlab.data.splitting import assign_splits, given_splits, inseparable_units
 from convnetlab.errors import InputError, some, unknown
-from convnetlab.pixels import resize as stretch
+from convnetlab.files import as_path
 from convnetlab.progress import warn
+
+MAX_CLASSES = 10_000
 
 
 def load_data(
@@ -38,25 +46,33 @@ def load_data(
                 "This data is loaded already. To read it another way, give its source."
             )
         return source
+    data = load_unchecked(source, image_size, resize, split_seed, columns)
+    _check_coverage(data.train, data.test)
+    return data
+
+
+def load_unchecked(
+    source: Source, image_size: int | None, resize: Resize, split_seed: int, columns: Columns
+) -> Splits:
+    """As `load_data`, even if the splits are unfit to train on."""
     if resize not in get_args(Resize):
         raise unknown("way to resize", resize, get_args(Resize))
-    if image_size is not None and image_size < 1:
-        raise InputError(f"The image size must be at least 1, not {image_size}.")
+    if image_size is not None and not 1 <= image_size <= MAX_SIDE:
+        raise InputError(f"The image size must be from 1 to {MAX_SIDE}, not {image_size}.")
     listing = read_source(source, columns)
     _find_classes(listing.examples, listing.classes)  # refuse before the slow decoding
     if isinstance(listing.images, np.ndarray):
         if resize != "stretch":
             raise InputError(f"Resizing by '{resize}' applies to image files, not to arrays.")
         wanted = ImageFormat(height=image_size, width=image_size) if image_size else None
+        arranged = _arrange(listing, _from_array(listing.images, wanted, adapt=True), split_seed)
     else:
-        wanted = choose_format(listing.images, image_size, resize)
-    loaded = _load(listing, wanted, adapt=True)
-    everything = loaded.labelled(_find_classes(loaded.examples, listing.classes))
-    splits = assign_splits(everything, loaded.examples, split_seed)
-    train, val, test = (everything.take(torch.from_numpy(splits == split)) for split in SPLITS)
-    _check_coverage(train, test)
-    _check_groups(loaded.examples, splits.tolist())
-    return Splits(train, val, test, loaded.format, source_name(source), loaded.skipped)
+        paths, plan = listing.images, (listing.examples, listing.classes, split_seed)
+        cache = ImageCache(as_path(str(source)), (image_size, resize), paths, plan)
+        if not (arranged := cache.current):
+            decoded = decode_adapting(paths, choose_format(paths, image_size, resize), cache.known)
+            arranged = _arrange(listing, decoded, split_seed, cache)
+    return _as_splits(listing, arranged, source_name(source))
 
 
 def load_for_scoring(
@@ -69,10 +85,16 @@ def load_for_scoring(
         images = listing.images
         kept = images[rows] if isinstance(images, np.ndarray) else [images[row] for row in rows]
         listing = Listing([listing.examples[row] for row in rows], kept, skipped=listing.skipped)
-    return _load(listing, image_format, adapt=False).labelled(classes), len(rows) > 0
+    if isinstance(listing.images, np.ndarray):
+        decoded = _from_array(listing.images, image_format, adapt=False)
+    else:
+        decoded = decode_all(listing.images, image_format)
+    examples = [listing.examples[row] for row in _readable(listing, decoded)]
+    _skipped(listing, decoded)
+    return _labelled(decoded.images, examples, classes), len(rows) > 0
 
 
-def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> torch.Tensor:
+def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> Tensor:
     """Classes are matched by name, never by position."""
     positions = {name: position for position, name in enumerate(classes)}
     if strangers := set(labels) - positions.keys():
@@ -83,39 +105,74 @@ def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> torch.Te
     return torch.tensor([positions[label] for label in labels], dtype=torch.int64)
 
 
-@dataclass(frozen=True)
-class _Loaded:
-    images: torch.Tensor
-    examples: Sequence[Example]
-    format: ImageFormat
-    skipped: dict[str, str]
-
-    def labelled(self, classes: tuple[str, ...]) -> ImageSet:
-        labels = label_positions([example.label for example in self.examples], classes)
-        return ImageSet(self.images, labels, classes, tuple(e.name for e in self.examples))
+def _from_array(array: NDArray[Any], wanted: ImageFormat | None, *, adapt: bool) -> Decoded:
+    value_range, size = (wanted.value_range, wanted.size) if wanted else (None, None)
+    images, value_range = array_to_bytes(array, value_range, size, adapt=adapt)
+    shape = dict(zip(("channels", "height", "width"), images.shape[1:], strict=True))
+    image_format = ImageFormat.model_validate({**shape, "value_range": value_range})
+    return Decoded(images, np.zeros(len(images), TRAITS), image_format, {})
 
 
-def _load(listing: Listing, wanted: ImageFormat | None, *, adapt: bool) -> _Loaded:
-    examples, skipped = listing.examples, dict(listing.skipped)
-    if isinstance(listing.images, np.ndarray):
-        images, value_range = array_to_bytes(
-            listing.images, wanted.value_range if wanted else None, adapt=adapt
-        )
-        images = stretch(images, wanted.size) if wanted else images
-        shape = dict(zip(("channels", "height", "width"), images.shape[1:], strict=True))
-        image_format = ImageFormat.model_validate({**shape, "value_range": value_range})
-    else:
-        assert wanted
-        decoded = decode_all(listing.images, wanted, adapt=adapt)
-        images, image_format = decoded.images, decoded.format
-        skipped |= {examples[row].name: reason for row, reason in decoded.unreadable.items()}
-        examples = [e for row, e in enumerate(examples) if row not in decoded.unreadable]
-    reasons = some([f"{name} ({reason})" for name, reason in skipped.items()])
-    if not examples:
-        raise InputError(f"None of the images can be read: {reasons}.")
+def _arrange(
+    listing: Listing, decoded: Decoded, seed: int, cache: ImageCache | None = None
+) -> Arranged:
+    rows = _readable(listing, decoded)
+    examples = [listing.examples[row] for row in rows]
+    images = _labelled(decoded.images, examples, _find_classes(examples, listing.classes))
+    pictures = find_copies(images.images, images.fingerprints, images.labels)
+    units = inseparable_units(pictures, [example.group for example in examples])
+    splits = assign_splits(images.knowing(units=units), examples, seed)
+    members = [torch.from_numpy(np.flatnonzero(splits == split)) for split in SPLITS]
+    order = torch.cat(members)
+    arranged = Arranged(
+        replace(decoded, traits=decoded.traits[order.numpy()]),
+        [len(part) for part in members],
+        *(column[order] for column in (torch.tensor(rows), images.fingerprints, pictures, units)),
+    )
+    if cache and (kept := cache.keep(arranged, chosen_portions(images.images, order))):
+        return kept
+    pixels = collect(chosen_portions(images.images, order), len(order))
+    return replace(arranged, decoded=replace(arranged.decoded, images=pixels))
+
+
+def _as_splits(listing: Listing, arranged: Arranged, name: str) -> Splits:
+    examples = [listing.examples[row] for row in arranged.rows.tolist()]
+    whole = _labelled(arranged.decoded.images, examples, _find_classes(examples, listing.classes))
+    whole.knowing(
+        fingerprints=arranged.fingerprints, pictures=arranged.pictures, units=arranged.units
+    )
+    ends = [0, *accumulate(arranged.counts)]
+    train, val, test = (whole.take(slice(*bounds)) for bounds in pairwise(ends))
+    _check_groups(examples[: ends[2]], examples[ends[2] :])
+    skipped = _skipped(listing, arranged.decoded)
+    data = Splits(train, val, test, arranged.decoded.format, name, skipped)
+    vars(data)["pool"] = whole.take(slice(ends[2]))  # which spares a copy
+    return data
+
+
+def _labelled(images: Tensor, examples: Sequence[Example], classes: tuple[str, ...]) -> ImageSet:
+    labels = label_positions([example.label for example in examples], classes)
+    return ImageSet(images, labels, classes, tuple(example.name for example in examples))
+
+
+def _readable(listing: Listing, decoded: Decoded) -> list[int]:
+    rows = [row for row in range(len(listing.examples)) if row not in decoded.unreadable]
+    if not rows:
+        raise InputError(f"None of the images can be read: {_reasons(listing, decoded)[1]}.")
+    return rows
+
+
+def _skipped(listing: Listing, decoded: Decoded) -> dict[str, str]:
+    skipped, reasons = _reasons(listing, decoded)
     if skipped:
         warn(f"Left out {len(skipped)} of the files: {reasons}.")
-    return _Loaded(images, examples, image_format, skipped)
+    return skipped
+
+
+def _reasons(listing: Listing, decoded: Decoded) -> tuple[dict[str, str], str]:
+    unreadable = {listing.examples[row].name: why for row, why in decoded.unreadable.items()}
+    skipped = listing.skipped | unreadable
+    return skipped, some([f"{name} ({reason})" for name, reason in skipped.items()])
 
 
 def _find_classes(examples: Sequence[Example], order: Sequence[str]) -> tuple[str, ...]:
@@ -123,6 +180,11 @@ def _find_classes(examples: Sequence[Example], order: Sequence[str]) -> tuple[st
     if len(present) < 2:
         raise InputError(
             f"The data has only one class, '{some(list(present))}'. A classifier needs two or more."
+        )
+    if len(present) > MAX_CLASSES:
+        raise InputError(
+            f"The data has {len(present):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Is the label column the right one?"
         )
     spellings: dict[str, str] = {}
     for name in sorted(present):
@@ -155,13 +217,10 @@ def _check_coverage(train: ImageSet, test: ImageSet) -> None:
         warn(f"There are no test images of {some(untested)}, so the accuracy says nothing of them.")
 
 
-def _check_groups(examples: Sequence[Example], splits: Sequence[str]) -> None:
+def _check_groups(pool: Sequence[Example], test: Sequence[Example]) -> None:
     """A split that the user gave is kept, even where it parts a group."""
-    sides: dict[bool, set[str]] = {True: set(), False: set()}
-    for example, split in zip(examples, splits, strict=True):
-        if example.group:
-            sides[split == "test"].add(example.group)
-    if parted := sorted(sides[True] & sides[False]):
+    learned, tested = ({e.group for e in examples if e.group} for examples in (pool, test))
+    if parted := sorted(learned & tested):
         warn(
             f"The given split has groups both in the test set and outside it: {some(parted)}. "
             "New groups may score lower. Without the split column, groups stay whole."

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convnetlab import progress
+from convnetlab.cache import cache_folder
 from convnetlab.data.arrays import list_arrays
 from convnetlab.data.listing import Listing
 from convnetlab.errors import InputError
-from convnetlab.files import cache_folder, staged
+from convnetlab.files import staged
 
 
 @dataclass(frozen=True)

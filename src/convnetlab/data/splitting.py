@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from convnetlab.data.copies import components
 from convnetlab.data.imageset import ImageSet
 from convnetlab.data.listing import Example
 from convnetlab.errors import InputError
@@ -30,7 +31,7 @@ def assign_splits(images: ImageSet, examples: Sequence[Example], seed: int) -> N
     splits, labels = given_splits(examples), images.labels.numpy()
     if "train" not in splits:
         raise InputError("The data has only held-out images. Add a training split.")
-    units = _inseparable_units(images.fingerprints.numpy(), [e.group for e in examples])
+    units = images.units.numpy()
     for split, (share, most) in _HELD_OUT.items():
         if split not in splits:
             pool = np.flatnonzero(splits == "train")
@@ -58,19 +59,23 @@ def ranks_in_class(images: ImageSet, seed: int, purpose: str) -> torch.Tensor:
     return places - (counts.cumsum(0) - counts)[images.labels]
 
 
-def _inseparable_units(fingerprints: Integers, groups: Sequence[str | None]) -> Integers:
-    """A number for each image, shared by its copies, its group, their copies, and so on."""
-    pictures = np.unique(fingerprints, return_inverse=True)[1]
-    grouped = [row for row, group in enumerate(groups) if group]
-    if not grouped:
-        return pictures
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+def assign_folds(images: ImageSet, count: int, seed: int) -> torch.Tensor:
+    """A fold for each image, even in each class. It is −1 where a class would have none left."""
+    _, first, units = np.unique(images.units.numpy(), return_index=True, return_inverse=True)
+    order = torch.randperm(len(first), generator=stream(seed, "folds"))
+    places = order[images.labels[first][order].argsort(stable=True)].argsort()
+    folds = (places % count)[units]
+    present = (images.labels * count + folds).bincount(minlength=len(images.classes) * count)
+    is_alone = (present.view(-1, count) > 0).sum(1)[images.labels] < 2
+    return folds.masked_fill(torch.isin(images.units, images.units[is_alone]), -1)
 
-    group_ids = np.unique([str(groups[row]) for row in grouped], return_inverse=True)[1]
-    links = (pictures[grouped], len(groups) + group_ids)
-    graph = coo_array((np.ones(len(grouped)), links), shape=(2 * len(groups),) * 2)
-    return connected_components(graph, directed=False)[1][pictures]
+
+def inseparable_units(pictures: torch.Tensor, groups: Sequence[str | None]) -> torch.Tensor:
+    """For each image, the least picture among its copies, its group, their copies, and so on."""
+    distinct, kinds = pictures.unique(return_inverse=True)
+    first: dict[str, int] = {}
+    links = [(row, first.setdefault(group, row)) for row, group in enumerate(groups) if group]
+    return distinct[components(len(distinct), kinds[torch.tensor(links, dtype=torch.int64)])][kinds]
 
 
 def _hold_out(

@@ -8,7 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from convnetlab.classifier import Classifier
-from convnetlab.data.imageset import ImageSet, gather
+from convnetlab.data.imageset import ImageSet
+from convnetlab.data.mapped import gather
 from convnetlab.device import Hardware
 from convnetlab.pixels import channels_last, resize
 from convnetlab.regularisers.base import Batch, Context, Regulariser

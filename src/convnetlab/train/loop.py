@@ -8,7 +8,8 @@ from torch import Tensor
 
 from convnetlab import progress
 from convnetlab.classifier import Classifier
-from convnetlab.data.imageset import ImageSet, gather
+from convnetlab.data.imageset import ImageSet
+from convnetlab.data.mapped import gather
 from convnetlab.device import Hardware, at_least_fp32, repeatable
 from convnetlab.nets.parameters import set_training_mode
 from convnetlab.optim.levenberg import LevenbergOptimizer

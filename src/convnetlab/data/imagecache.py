@@ -1,0 +1,116 @@
+"""Decoded and split images, kept for the next time.
+
+A source has one file: its pixels in the order of the splits, then NumPy arrays about them, then
+where those start. A file is known by its path, size, inode and times of change.
+"""
+
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from convnetlab.cache import cache_folder, make_room, mark_used, size_limit
+from convnetlab.data import mapped
+from convnetlab.data.bulk import Decoded, Known
+from convnetlab.data.imageset import ImageFormat, fingerprints_of
+from convnetlab.files import staged
+
+_VERSION = 1  # raise it when decoding, splitting or this file's layout changes
+_ROWS_VERIFIED = 8
+_COLUMNS = ("rows", "fingerprints", "pictures", "units")
+
+
+@dataclass(frozen=True)
+class Arranged:
+    """Images in the order of the splits."""
+
+    decoded: Decoded
+    counts: list[int]
+    rows: Tensor
+    """Each image's position in the listing."""
+    fingerprints: Tensor
+    pictures: Tensor
+    units: Tensor
+
+
+class ImageCache:
+    def __init__(self, source: Path, options: object, paths: Sequence[Path], plan: object) -> None:
+        """`options` decide the pixels, and `plan` holds all else that decides the splits."""
+        name = _digest(repr((_VERSION, source.resolve(), options))).hex()
+        self._path = cache_folder() / "images" / f"{name}.cache"
+        self._stamps = np.frombuffer(b"".join(map(_stamp, paths)), "V16")
+        self._key = hashlib.sha256(self._stamps.tobytes() + ascii(plan).encode()).hexdigest()
+        self.current: Arranged | None = None
+        """The whole result, if nothing has changed."""
+        self.known: Known | None = None
+        """Otherwise, the files that have not."""
+        unusable = (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
+        if size_limit():
+            with suppress(*unusable), self._path.open("r+b") as file:
+                self._read(file)
+                mark_used(self._path)
+
+    def keep(self, arranged: Arranged, portions: Iterable[Tensor]) -> Arranged | None:
+        """Store these pixels, and return them mapped; or None if the cache cannot take them."""
+        decoded = arranged.decoded
+        about = {
+            "key": self._key,
+            "counts": arranged.counts,
+            "format": decoded.format.model_dump(mode="json"),
+            "unreadable": list(decoded.unreadable.items()),
+        }
+        columns: dict[str, Any] = {name: getattr(arranged, name).numpy() for name in _COLUMNS}
+        columns |= {"stamps": self._stamps[columns["rows"]], "traits": decoded.traits}
+        np.savez(trailer := io.BytesIO(), about=np.bytes_(json.dumps(about)), **columns)
+        with suppress(OSError):
+            self._path.unlink(missing_ok=True)
+            if not make_room(decoded.images.nbytes + trailer.tell()):
+                return None
+            with staged(self._path) as temporary, temporary.open("wb") as file:
+                mapped.write(portions, file)
+                file.write(trailer.getvalue() + file.tell().to_bytes(8))
+            with self._path.open("r+b") as file:
+                self._read(file)
+        return self.current
+
+    def _read(self, file: IO[bytes]) -> None:
+        file.seek(-8, os.SEEK_END)
+        file.seek(min(int.from_bytes(file.read()), file.tell()))
+        stored = dict(np.load(io.BytesIO(file.read()[:-8]), allow_pickle=False))
+        about = json.loads(stored["about"].item())
+        form = ImageFormat.model_validate(about["format"])
+        like = torch.empty(0, form.channels, *form.size, dtype=torch.uint8)
+        images = mapped.mapped(file, len(stored["rows"]), like)
+        decoded = Decoded(images, stored["traits"], form, dict(about["unreadable"]))
+        found = Arranged(decoded, about["counts"], *(torch.from_numpy(stored[c]) for c in _COLUMNS))
+        some = torch.linspace(0, len(images) - 1, _ROWS_VERIFIED, dtype=torch.float64).long()
+        if not torch.equal(fingerprints_of(mapped.gather(images, some)), found.fingerprints[some]):
+            return
+        if about["key"] == self._key:
+            self.current = found
+            return
+        before = {stamp: row for row, stamp in enumerate(stored["stamps"].tolist())}
+        rows = {n: before[s] for n, s in enumerate(self._stamps.tolist()) if s in before}
+        self.known = Known(replace(decoded, unreadable={}), rows)
+
+
+def _stamp(path: Path) -> bytes:
+    try:
+        facts = path.stat()
+    except OSError:
+        return bytes(16)
+    return _digest(f"{path}{facts.st_size, facts.st_ino, facts.st_mtime_ns, facts.st_ctime_ns}")
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(os.fsencode(text)).digest()[:16]
