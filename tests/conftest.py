@@ -36,11 +36,44 @@ def _write_folders(root, per_class=10, **options):
     return root
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONVNETLAB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CONVNETLAB_CACHE", str(tmp_path / "cache"))
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def small_backbones(monkeypatch):
+    """Each pretrained net is one of timm's tiny test models, with fixed random weights."""
+    import timm
+
+    create = timm.create_model
+
+    def stand_in(name, pretrained=False, **options):
+        options.pop("pretrained_cfg_overlay", None)
+        with torch.random.fork_rng([]):
+            torch.manual_seed(len(name))
+            if "vit" in name:
+                return create("test_vit", patch_size=14, depth=2, **options)
+            return create("test_resnet", **options)
+
+    monkeypatch.setattr(timm, "create_model", stand_in)
+
+
+@pytest.fixture
+def offline(monkeypatch):
+    def refuse(*_, **__):
+        raise ConnectionError("no route")
+
+    monkeypatch.setattr("timm.create_model", refuse)
 
 
 @pytest.fixture

@@ -1,19 +1,134 @@
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 import convnetlab as cnl
-from convnetlab import auto
-from convnetlab.device import Hardware
+from convnetlab import clock
+from convnetlab.auto import probes
+from convnetlab.nets.backbone import TimmFeatures
+from convnetlab.train import loop
 
 
 def choose(data, **given):
-    return auto.choose(given, data, 0, Hardware.choose("cpu")).recipe
+    return cnl.fit(data, **{"steps": 1} | given).recipe
 
 
-def test_photos_get_pretrained_features_and_small_images_fastnet(stripes, data):
-    assert choose(cnl.load_data(stripes(5, side=64))).model == auto.BACKBONE
-    assert choose(data).model == "fastnet"
+def tried(run):
+    return {attempt.name: attempt for attempt in run.record.tried}
+
+
+def dots(count, side):
+    """The class is in one pixel near the top."""
+    rng, labels = np.random.default_rng(0), np.arange(count) % 2
+    images = rng.normal(0.5, 0.05, (count, side, side))
+    images[np.arange(count), 1, 1] += 0.4 * (2 * labels - 1)
+    return images.clip(0, 1), labels
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_easy_photos_get_a_probe_that_learns_from_all_but_the_test_set(stripes):
+    run = cnl.fit(stripes(20, side=64, noise=5))
+    assert run.recipe.training is None
+    assert run.metrics["accuracy"] == 1
+    assert run.record.cost["training_images"] == 48
+    assert [attempt.outcome for attempt in run.record.tried].count("Chosen.") == 1
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_training_from_scratch_wins_where_features_fail_and_its_recipe_makes_it_again(monkeypatch):
+    groups = TimmFeatures.groups
+    monkeypatch.setattr(
+        TimmFeatures, "groups", lambda net, x: groups(net, x.tril(-60))
+    )  # half blind
+    data = cnl.load_data(dots(100, side=20))
+    run = cnl.fit(data, out="run")
+    assert "fastnet" in run.recipe_text()
+    assert run.metrics["accuracy"] >= 0.9
+    assert "MobileNetV3 at 128 px, softmax" in (run.path / "report.html").read_text("utf-8")
+    again = cnl.fit(data, "run/recipe.toml")
+    assert torch.equal(run.model(data.test.images), again.model(data.test.images))
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_the_test_set_changes_no_choice(stripes, monkeypatch):
+    monkeypatch.setattr(probes, "_FIRST_LOOK", 30)
+    data = cnl.load_data(stripes(25, side=48, noise=20))
+    other = cnl.ImageSet(255 - data.test.images, data.test.labels.flip(0), data.classes)
+    first, second = (cnl.fit(d) for d in (data, replace(data, test=other)))
+    assert any("first look" in attempt.outcome for attempt in first.record.tried)
+    torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
+
+
+def test_an_ensembles_recipe_makes_the_mean_of_its_members(hard_data, tiny):
+    members = [tiny | {"use_val": True}, {"model": "mlp", "steps": 9, "use_val": True, "folds": 2}]
+    run, pixels = cnl.fit(hard_data, {"members": members}, out="run"), hard_data.test.images
+    mean = sum(cnl.fit(hard_data, cnl.Recipe(**m)).model(pixels).softmax(1) for m in members) / 2
+    torch.testing.assert_close((run.model(pixels) * run.model.temperature).softmax(1), mean)
+    assert torch.equal(cnl.fit(hard_data, "run/recipe.toml").model(pixels), cnl.load("run")(pixels))
+
+
+def test_validation_images_join_only_after_they_have_served(hard_data, tiny):
+    recipe, val = cnl.Recipe(**tiny).change(epochs=7, use_val=True), hard_data.val
+    spoiled = replace(hard_data, val=cnl.ImageSet(val.images, (val.labels + 1) % 3, val.classes))
+    first, second = cnl.fit(hard_data, recipe), cnl.fit(spoiled, recipe)
+    assert [row["epoch"] for row in first.history] == [1, 2, 3, 4, 5, 6]
+    assert first.history[-1]["train_loss"] == second.history[-1]["train_loss"]
+    assert torch.equal(*(run.evidence.val_probabilities.argmax(1) for run in (first, second)))
+    assert not torch.equal(*(run.model.net[1][0].weight for run in (first, second)))
+
+
+@pytest.mark.usefixtures("offline")
+def test_without_weights_photos_get_an_error_and_small_images_a_warning(stripes, capsys):
+    with pytest.raises(cnl.InputError, match="--model fastnet"):
+        cnl.fit(stripes(5, side=64))
+    run = cnl.fit(stripes(5, side=20))
+    assert run.recipe.model == "fastnet"
+    assert "Without pretrained weights" in capsys.readouterr().err
+    assert "no route" in tried(run)["MobileNetV3 at 128 px, softmax"].outcome
+
+
+@pytest.fixture
+def steps_take(monkeypatch):
+    """A clock that moves only when a step is made."""
+    now, update = [0.0], loop.Average.update
+
+    def set_pace(seconds):
+        def tick(average, step):
+            now[0] += seconds(step)
+            update(average, step)
+
+        monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
+        monkeypatch.setattr(loop.Average, "update", tick)
+        return now
+
+    return set_pace
+
+
+def test_a_budget_shortens_training_and_the_recipe_says_how(data, tiny, steps_take):
+    now = steps_take(lambda step: 1)
+    run = cnl.fit(data, **tiny | {"steps": 500}, budget=60)
+    assert 30 < run.recipe["steps"] < now[0] < 60
+    again = cnl.fit(data, run.recipe)
+    assert torch.equal(run.model(data.test.images), again.model(data.test.images))
+
+
+def test_a_machine_that_slows_down_still_ends_in_time(data, tiny, steps_take):
+    now = steps_take(lambda step: 0.1 if step < 60 else 3)
+    run = cnl.fit(data, **tiny | {"steps": 100}, budget=60)
+    assert now[0] < 66
+    assert any("cut training short" in note for note in run.record.notes)
+
+
+@pytest.mark.parametrize("budget", [1, 8])
+def test_a_budget_that_cannot_be_met_is_refused_at_once(data, steps_take, budget, tmp_path):
+    now = steps_take(lambda step: 1)
+    with pytest.raises(cnl.InputError, match="budget cannot be met"):
+        cnl.fit(data, budget=budget, out="run")
+    assert now[0] <= 4
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(("axis", "safe"), [(1, True), (2, False)])

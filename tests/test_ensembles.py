@@ -29,11 +29,11 @@ def test_it_averages_probabilities_of_unlike_nets_and_is_a_run_like_any(members,
     )
 
 
-def test_its_pictures_are_its_own_mistakes(members, hard_data):
+def test_it_pictures_its_own_mistakes(members, hard_data):
     evidence = cnl.ensemble(members).evidence
     rows = evidence.pictured_rows
-    assert len(rows) > 0
-    assert (evidence.test_probabilities.argmax(1) != evidence.test_labels)[rows].all()
+    wrong = (evidence.test_probabilities.argmax(1) != evidence.test_labels).nonzero()[:, 0]
+    assert set(rows.tolist()) > set(wrong.tolist()) > set()
     assert torch.equal(evidence.pictures, hard_data.test.images[rows])
 
 

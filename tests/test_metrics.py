@@ -1,9 +1,10 @@
+import numpy as np
 import pytest
 import torch
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
-from convnetlab.metrics import confusion_matrix, fit_temperature, score, worst_mistakes
+from convnetlab.metrics import confusions, score, worst_mistakes
 
 
 def test_scores_equal_scikit_learns():
@@ -21,28 +22,13 @@ def test_scores_equal_scikit_learns():
         assert [row[key] for row in found["by_class"]] == list(
             reference(labels, predicted, average=None)
         )
-    assert (
-        confusion_matrix(predicted, labels, 3).numpy() == sk.confusion_matrix(labels, predicted)
-    ).all()
+    matrix = sk.confusion_matrix(labels, predicted)
+    assert confusions(predicted, labels) == {cell: n for cell, n in np.ndenumerate(matrix) if n}
 
 
 def test_a_class_without_test_images_does_not_count():
     found = score(torch.tensor([0, 2]), torch.tensor([0, 1]), ("a", "b", "c"))
     assert (found["balanced_accuracy"], found["by_class"][2]["recall"]) == (0.5, None)
-
-
-@pytest.mark.parametrize("planted", [0.4, 3])
-def test_the_temperature_undoes_a_planted_scale(planted):
-    logits = 2 * torch.randn(5000, 4)
-    labels = torch.multinomial(logits.softmax(1), 1)[:, 0]
-    assert fit_temperature(logits * planted, labels) == pytest.approx(planted, rel=0.06)
-
-
-def test_a_few_right_answers_do_not_imply_certainty():
-    logits = torch.tensor([[1.0, -1.0]] * 8)
-    confidence = (logits / fit_temperature(logits, torch.zeros(8).long())).softmax(1)[0, 0]
-    assert confidence == pytest.approx(0.95, abs=0.01)
-    assert fit_temperature(10 * logits, torch.zeros(8).long()) == 1  # nor do they imply doubt
 
 
 def test_mistakes_come_most_confident_first():

@@ -2,49 +2,46 @@
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from convnetlab import auto, inference, progress
+from convnetlab import inference
 from convnetlab.attacks.campaign import Attack, attack
 from convnetlab.attacks.fooling import Fooling, fool
+from convnetlab.audit import Audit, audit
 from convnetlab.classifier import Classifier
+from convnetlab.conditions import Conditions
 from convnetlab.data.decode import read_image
 from convnetlab.data.imageset import ImageSet, Splits
-from convnetlab.data.loading import load_data
+from convnetlab.data.loading import load_data, load_unchecked
 from convnetlab.data.sources import Columns, Source
+from convnetlab.destination import REPORT, check_destination
 from convnetlab.device import Hardware
 from convnetlab.ensembles import combine
 from convnetlab.errors import ConvnetlabError, DivergedError, InputError
+from convnetlab.exporting import Export, check_export, export_onnx
 from convnetlab.files import StrPath, as_path, is_path, write_files
-from convnetlab.fitting import fit_run
 from convnetlab.inference import Prediction
-from convnetlab.inspection import inspect
 from convnetlab.metrics import Metrics
 from convnetlab.nets import NETS
 from convnetlab.nets.custom import UsersModel
 from convnetlab.pretrained import is_pretrained_name, load_pretrained
 from convnetlab.progress import quiet
 from convnetlab.recipe import Recipe, Table, merge, read_recipe
-from convnetlab.run import (
-    INSPECTION,
-    REPORT,
-    Results,
-    Run,
-    check_destination,
-    open_results,
-    open_run,
-    tensor_bytes,
-)
+from convnetlab.run import Results, Run, open_results, open_run
 from convnetlab.saliency.checks import MapCheck, check_maps
 from convnetlab.saliency.class_images import class_image
 from convnetlab.saliency.maps import explain
+from convnetlab.storing import fit_in_time, inspected, store
 from convnetlab.studies.plan import Plan, read_plan
 from convnetlab.studies.results import SUMMARY, Study, open_study
 from convnetlab.studies.running import check_study_folder, run_study
+from convnetlab.studies.workers import on_cluster
 
 __all__ = [
     "Attack",
+    "Audit",
     "Classifier",
     "ConvnetlabError",
     "DivergedError",
@@ -57,11 +54,13 @@ __all__ = [
     "Splits",
     "Study",
     "attack",
+    "check",
     "check_maps",
     "class_image",
     "ensemble",
     "evaluate",
     "explain",
+    "export",
     "fit",
     "fool",
     "load",
@@ -75,6 +74,7 @@ __all__ = [
 ]
 
 Model = Classifier | Run | StrPath
+Start = StrPath | Run | UsersModel | None
 RecipeSource = Recipe | Mapping[str, Any] | StrPath | None
 
 
@@ -82,28 +82,39 @@ def fit(
     data: Source | Splits,
     recipe: RecipeSource = None,
     *,
-    model: str | UsersModel | None = None,
+    model: Start = None,
     seed: int = 0,
     device: str = "auto",
     out: StrPath | None = None,
     overwrite: bool = False,
     report: bool = True,
+    budget: float | None = None,
     **settings: Any,
 ) -> Run:
     """Train a classifier and score it once on the test set. With `out`, store the run there.
 
-    `model` is a net's name, `timm/NAME` or your own module; by default it is chosen from the data.
-    `settings`, such as `epochs=5`, are laid over the recipe.
+    `model` is a net's name, `timm/NAME`, an earlier run or your own module; by default the best of
+    several is chosen. `settings`, such as `epochs=5`, are laid over the recipe. `budget` is the
+    most seconds to take.
     """
     given, module = gather_settings(recipe, model, settings)
-    auto.check_settings(given)
-    hardware = Hardware.choose(device)
-    if out is not None:
-        check_destination(as_path(out), overwrite=overwrite)
-    run = fit_run(given, load_data(data), seed, hardware, module)
-    if out is not None:
-        store(run, out, overwrite=overwrite, with_report=report, device=device)
-    return run
+    return fit_in_time(
+        given,
+        lambda: load_data(data),
+        Conditions(seed, Hardware.choose(device), module),
+        out=None if out is None else as_path(out),
+        overwrite=overwrite,
+        with_report=report,
+        budget=budget,
+    )
+
+
+def check(data: Source | Splits, *, seed: int = 0, device: str = "auto", **reading: Any) -> Audit:
+    """What is wrong with the data. `reading` takes the options of `load_data`."""
+    conditions = Conditions(seed, Hardware.choose(device))
+    if isinstance(data, Splits):
+        return audit(load_data(data, **reading), None, conditions)
+    return audit(*load_unchecked(data, **reading), conditions)
 
 
 def load(run: StrPath, *, model: UsersModel | None = None, device: str = "cpu") -> Classifier:
@@ -154,7 +165,7 @@ def ensemble(
         check_destination(as_path(out), overwrite=overwrite)
     run = combine([run if isinstance(run, Run) else open_run(run) for run in runs], select=select)
     if out is not None:
-        store(run, out, overwrite=overwrite, with_report=report)
+        store(run, as_path(out), overwrite=overwrite, with_report=report)
     return run
 
 
@@ -163,42 +174,62 @@ def study(
     data: Source | Splits,
     *,
     seeds: int | None = None,
-    model: str | UsersModel | None = None,
+    model: Start = None,
     device: str = "auto",
     out: StrPath | None = None,
     executor: Executor | None = None,
+    cluster: str | None = None,
     report: bool = True,
     **settings: Any,
 ) -> Study:
     """Compare the variants of a plan over seeds. With `out`, finished runs are kept and reused.
 
     `plan` is a built-in study's name, a TOML file or the same as a dict. `model` and `settings`
-    change its base recipe. The runs go to `executor`, or else take their turns in this process.
+    change its base recipe. The runs go to `executor` or to the Dask scheduler at `cluster`, or
+    else take their turns in this process.
     """
     changes, module = gather_settings(None, model, settings)
-    plan, hardware = read_plan(plan, changes, seeds), Hardware.choose(device)
+    plan, conditions = (
+        read_plan(plan, changes, seeds),
+        Conditions(0, Hardware.choose(device), module),
+    )
     folder = None if out is None else as_path(out)
     if folder:
         check_study_folder(folder)
-    result = run_study(plan, load_data(data), hardware, module, folder, executor)
+    if executor and cluster:
+        raise InputError("Give an executor or a cluster, not both.")
+    with on_cluster(cluster, device) if cluster else nullcontext(executor) as workers:
+        result = run_study(plan, load_data(data), conditions, folder, workers)
     if folder and report:
         _write_page(result, folder / REPORT)
     return result
 
 
+def export(model: Model, out: StrPath, *, overwrite: bool = False) -> Export:
+    """Write an ONNX file, from pixels in [0, 1] to logits, if onnxruntime agrees with it."""
+    path = as_path(out)
+    check_export(path, overwrite=overwrite)
+    run = open_run(model) if is_path(model) and not is_pretrained_name(model) else model
+    return export_onnx(
+        _resolve(run, "cpu"), path, run.evidence.samples if isinstance(run, Run) else None
+    )
+
+
 def report(
-    source: Run | Study | StrPath,
+    source: Run | Study | Audit | StrPath,
     *,
     full: bool = False,
     device: str = "auto",
     out: StrPath | None = None,
 ) -> Path:
-    """Write the HTML page of a run or a study, from what it stores, and return the page's path.
+    """Write the HTML page of a run, a study or a check, and return its path.
 
     With `full`, a run's whole sample of test images meets the strongest attack.
     """
-    subject: Results | Study
-    if isinstance(source, Run | Study):
+    subject: Results | Study | Audit
+    if isinstance(source, Audit):
+        subject, folder = source, None
+    elif isinstance(source, Run | Study):
         subject, folder = source, source.path
     else:
         folder = as_path(source)
@@ -207,33 +238,18 @@ def report(
     if page is None or page.suffix.lower() not in {".html", ".htm"}:
         raise InputError("Say which .html file the page goes to, as in out='page.html'.")
     if isinstance(subject, Results):
-        subject = _inspected(subject, folder, device, full=full)
+        subject = inspected(subject, folder, Hardware.choose(device), full=full)
     return _write_page(subject, page)
 
 
-def _inspected(results: Results, folder: Path | None, device: str, *, full: bool) -> Results:
-    if results.inspection and (results.inspection.full or not full):
-        return results
-    if not isinstance(results, Run) and results.record.needs_users_module() and not full:
-        return results
-    run = results if isinstance(results, Run) else open_run(folder or "")
-    try:
-        run.inspection = inspect(run, Hardware.choose(device), full=full)
-    except InputError as error:
-        if full:
-            raise
-        progress.warn(f"The report goes without saliency and attacks. {error}")
-        return run
-    if folder:
-        write_files({folder / INSPECTION: tensor_bytes(vars(run.inspection))})
-    return run
-
-
 def gather_settings(
-    recipe: RecipeSource, model: str | UsersModel | None, settings: Mapping[str, Any]
+    recipe: RecipeSource, model: Start, settings: Mapping[str, Any]
 ) -> tuple[Table, UsersModel | None]:
     """The settings that the user gave, in whatever way, and their own module if they have one."""
+    if isinstance(model, Run) and model.path is None:
+        raise InputError("To start from a run, save it first: run.save(folder).")
     module = model if callable(model) else None
+    model = str(model.path) if isinstance(model, Run) else str(model) if model else None
     changes = dict(settings) | ({"model": "custom" if module else model} if model else {})
     base: Mapping[str, Any]
     if isinstance(recipe, Recipe) and model != "auto":
@@ -247,15 +263,7 @@ def gather_settings(
     return merge(base, changes), module
 
 
-def store(
-    run: Run, folder: StrPath, *, overwrite: bool, with_report: bool, device: str = "auto"
-) -> None:
-    run.save(folder, overwrite=overwrite)
-    if with_report:
-        report(run, device=device)
-
-
-def _write_page(subject: Results | Study, path: Path) -> Path:
+def _write_page(subject: Results | Study | Audit, path: Path) -> Path:
     from convnetlab.reports import page  # Matplotlib is slow to import
 
     write_files({path: page(subject)})

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from math import log
+from math import log, prod
 
 import torch
 import torch.nn.functional as F
@@ -12,10 +12,12 @@ from torch import Tensor, nn
 from convnetlab import progress
 from convnetlab.augment import fixed_crops
 from convnetlab.data.imageset import ImageFormat
+from convnetlab.data.mapped import chosen_portions
 from convnetlab.device import Hardware, at_least_fp32
 from convnetlab.errors import InputError
-from convnetlab.freezing import fast_copy
+from convnetlab.freezing import copy_of, fast_copy
 from convnetlab.pixels import Size, as_float, channels_last, resize, size_of, with_channels
+from convnetlab.seeding import stream
 
 _BATCHES_WORTH_A_COPY = 8
 
@@ -45,6 +47,8 @@ class Classifier(nn.Module):
     """Maps pixels in [0, 1], (N, C, H, W) and of any size, to calibrated logits (N, classes)."""
 
     temperature: Tensor
+    offsets: Tensor
+    """Added to the logits, in favour of rare classes."""
 
     def __init__(
         self,
@@ -61,15 +65,24 @@ class Classifier(nn.Module):
         self.seen: Tensor | None = None
         """The fingerprints of the images that helped to make it, where they are known."""
         self.register_buffer("temperature", torch.ones(()))
+        self.register_buffer("offsets", torch.zeros(len(classes)))
 
     @property
     def input_size(self) -> Size:
         """The height and width at which image files are read."""
         return self.format.size
 
+    @property
+    def working_size(self) -> Size:
+        """The largest at which any part of it works, which decides how many images fit a batch."""
+        return max((m.framing.size for m in self.modules() if isinstance(m, Classifier)), key=prod)
+
     def forward(self, pixels: Tensor) -> Tensor:
         logits = [at_least_fp32(self.net(view)) for view in self.views(pixels)]
-        return log_mean_probability(logits) / self.temperature
+        return self.calibrated(log_mean_probability(logits))
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        return (logits + self.offsets) / self.temperature
 
     def views(self, pixels: Tensor) -> list[Tensor]:
         """The batches that `net` is given for these images."""
@@ -85,30 +98,32 @@ class Classifier(nn.Module):
         return self.logits(images).softmax(1)
 
     def logits(self, images: Tensor, description: str = "Predicting") -> Tensor:
-        """Like calling the model, but in batches and in the fastest precision at hand.
-
-        Close calls are run again in fp32, so that a label does not hang on the precision.
-        """
+        """Like calling the model, but in batches and in the fastest precision at hand."""
         if not len(images):
             return torch.empty(0, len(self.classes))
-        logits = self.sweep(self.for_many(self, images), images, description)
+        batch_size = Hardware.on(self.temperature.device).batch_size(self.working_size)
+        model = self.fast(self) if len(images) >= _BATCHES_WORTH_A_COPY * batch_size else self
+        return self.settled(self.sweep(model, images, description), images)
+
+    def settled(self, logits: Tensor, images: Tensor) -> Tensor:
+        """Close calls are run again in fp32, so that a label does not hang on the precision."""
         if Hardware.on(self.temperature.device).bf16:
             first, second = logits.topk(2).values.T
-            close = first - second < 0.05 + 0.015 * (first - logits.amin(1))
-            if close.any():
-                logits[close] = self.sweep(self, images[close.to(images.device)], exact=True)
+            close = (first - second < 0.05 + 0.015 * (first - logits.amin(1))).nonzero()[:, 0]
+            if len(close):
+                parts = (self.sweep(self, p, exact=True) for p in chosen_portions(images, close))
+                logits[close] = torch.cat(list(parts))
         return logits
 
     @torch.no_grad()
-    def for_many(self, part: nn.Module, images: Tensor) -> nn.Module:
-        """This model or a part that takes pixels: as a faster copy, if the images repay that."""
+    def fast(self, part: nn.Module) -> nn.Module:
+        """This model, or a part of it that takes pixels, as a frozen copy for many images."""
         hardware = Hardware.on(self.temperature.device)
-        if len(images) < _BATCHES_WORTH_A_COPY * hardware.batch_size(self.framing.size):
-            return part
-        example = as_float(images[:1].to(hardware.device)).float()
+        shape = 1, self.format.channels, *self.input_size
+        example = torch.rand(shape, generator=stream(0, "example")).to(hardware.device)
         with evaluating(part):
             fast = fast_copy(part, example, part(example), hardware)
-        return part if fast is None else fast
+        return copy_of(part, frozen=True) if fast is None else fast
 
     @torch.no_grad()
     def sweep(
@@ -128,7 +143,7 @@ class Classifier(nn.Module):
             hardware.autocast(),
             progress.bar(description, len(images)) as advance,
         ):
-            for batch in images.split(hardware.batch_size(self.framing.size)):
+            for batch in images.split(hardware.batch_size(self.working_size)):
                 results.append(compute(as_float(batch.to(device)).float()).float())
                 advance(len(batch))
         return torch.cat(results).cpu()

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from convnetlab.classifier import Classifier, Committee
 from convnetlab.errors import InputError
-from convnetlab.metrics import score_with_leaks, worst_mistakes
+from convnetlab.metrics import score_with_leaks
 from convnetlab.pixels import as_bytes, as_float, resize, size_of, with_channels
 from convnetlab.run import Evidence, Record, Run, library_versions
 from convnetlab.seeding import stream
+from convnetlab.thumbnails import rows_to_picture
 
 _SUBSETS = 100
 _COSTS_THAT_ADD = ("training_seconds", "parameters", "neurons", "multiply_adds")
@@ -36,7 +37,7 @@ def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
     evidence = _pool_evidence(runs, lead, probabilities.mean(0))
 
     leaked = evidence.leaked()
-    metrics = score_with_leaks(probabilities.mean(0).argmax(1), labels, classes, leaked)
+    metrics = score_with_leaks(probabilities.mean(0), labels, classes, leaked)
     metrics["members"] = [
         {"name": run.path.name if run.path else run.model_name, "accuracy": run.metrics["accuracy"]}
         for run in runs
@@ -55,6 +56,7 @@ def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
         metrics=metrics,
         cost=cost,
         history=[],
+        findings=lead.record.findings,
         data=lead.record.data,
     )
     return Run(record, evidence, Classifier(members, classes, image_format).eval())
@@ -136,8 +138,8 @@ def _pool_evidence(runs: Sequence[Run], lead: Run, probabilities: Tensor) -> Evi
             run.evidence.pictured_rows.tolist(), run.evidence.pictures, strict=True
         )
     }
-    mistakes = worst_mistakes(probabilities, own.test_labels).tolist()
-    rows = [row for row in mistakes if row in pictures][: len(own.pictured_rows) or None]
+    wanted = rows_to_picture(probabilities, own.test_labels).tolist()
+    rows = [row for row in wanted if row in pictures]
     alike = (
         with_channels(
             resize(as_float(pictures[row][None]), size_of(own.pictures)), own.pictures.shape[1]

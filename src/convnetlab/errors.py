@@ -16,6 +16,10 @@ class TooLargeError(InputError):
     """A net would not fit in memory."""
 
 
+class UnavailableError(InputError):
+    """Pretrained weights cannot be had."""
+
+
 class DivergedError(ConvnetlabError):
     """Training stopped producing finite numbers."""
 

@@ -28,7 +28,7 @@ def as_path(path: StrPath) -> Path:
 
 def is_clutter(name: str) -> bool:
     """Whether a file or folder was left by a system or a tool, not made by the user."""
-    return name.startswith(".") or name in {"__MACOSX", "__pycache__", "@eaDir"}
+    return name.startswith((".", "~$")) or name in {"__MACOSX", "__pycache__", "@eaDir"}
 
 
 def holds_files(folder: Path) -> bool:

@@ -8,78 +8,60 @@ import torch
 from torch import Tensor
 
 from convnetlab import auto, progress
+from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import ImageSet, Splits
-from convnetlab.data.mapped import gather
+from convnetlab.data.mapped import chosen_portions, gather
 from convnetlab.device import Hardware
-from convnetlab.learn import Learned, learn
+from convnetlab.findings import Findings, Opinions, find
+from convnetlab.learn import Learned
 from convnetlab.metrics import score_with_leaks, worst_mistakes
 from convnetlab.nets.base import Shape
 from convnetlab.nets.cost import layer_costs
-from convnetlab.nets.custom import UsersModel
-from convnetlab.pixels import resize
 from convnetlab.run import DataRecord, Evidence, Record, Run, library_versions
 from convnetlab.seeding import stream
+from convnetlab.thumbnails import rows_to_picture, thumbnails
 
-_PICTURES = 60
-_PICTURE_SIDE = 112
 _SAMPLE_BYTES = 2**21
 _MISTAKES_EXPLAINED = 4
+_SUSPECTS_KEPT = 200
 
 
-def fit_run(
-    given: Mapping[str, Any], data: Splits, seed: int, hardware: Hardware, module: UsersModel | None
-) -> Run:
+def fit_run(given: Mapping[str, Any], data: Splits, conditions: Conditions) -> Run:
     sizes = ", ".join(f"{len(images):,} {split}" for split, images in data.items())
     progress.say(f"{data.name}: {len(data.classes)} classes; images: {sizes}")
-    choice = auto.choose(given, data, seed, hardware)
-    for reason in choice.reasons:
-        progress.say(reason)
-    progress.say(f"Fitting {choice.recipe.model} on {hardware}")
-    learned = learn(choice.recipe, data, seed, hardware, module)
+    started = time.perf_counter()
+    choice = auto.choose(given, data, conditions)
+    learned, seconds = choice.learned, time.perf_counter() - started
 
-    probabilities, cost = examine(learned, data.test, hardware)
-    mistakes = worst_mistakes(probabilities, data.test.labels)[:_PICTURES]
-    sample_size = min(500, max(16, _SAMPLE_BYTES // data.test.images[0].numel()))
-    sample = torch.randperm(len(data.test), generator=stream(0, "report sample"))[:sample_size]
-    evidence = Evidence(
-        val_probabilities=learned.val_probabilities,
-        val_labels=data.val.labels,
-        val_fingerprints=data.val.fingerprints,
-        test_probabilities=probabilities,
-        test_labels=data.test.labels,
-        test_fingerprints=data.test.fingerprints,
-        train_fingerprints=data.train.fingerprints,
-        pictured_rows=mistakes,
-        pictures=_thumbnails(gather(data.test.images, mistakes)),
-        sample_rows=sample,
-        samples=gather(data.test.images, sample),
-        mistake_rows=mistakes[:_MISTAKES_EXPLAINED],
-        mistakes=gather(data.test.images, mistakes[:_MISTAKES_EXPLAINED]),
-    )
-    leaked = evidence.leaked()
+    probabilities, cost = examine(learned, data.test)
+    findings, shown = _findings(learned, data, probabilities)
+    evidence = _evidence(learned, data, probabilities, shown)
     record = Record(
         **dict(learned.blueprint),
-        seed=seed,
+        seed=conditions.seed,
         versions=library_versions(),
-        notes=choice.reasons + learned.notes,
-        metrics=score_with_leaks(probabilities.argmax(1), data.test.labels, data.classes, leaked),
-        cost=cost,
+        notes=choice.notes,
+        tried=choice.tried,
+        metrics=score_with_leaks(probabilities, data.test.labels, data.classes, evidence.leaked()),
+        cost=cost | {"training_seconds": seconds},
         history=learned.history,
+        findings=findings,
         data=DataRecord(
             name=data.name,
             counts={split: len(images) for split, images in data.items()},
             train_class_counts=data.train.class_counts().tolist(),
-            skipped=dict(data.skipped),
             split={split: images.names for split, images in data.items()},
         ),
     )
     return Run(record, evidence, learned.model.cpu())
 
 
-def examine(learned: Learned, test: ImageSet, hardware: Hardware) -> tuple[Tensor, dict[str, Any]]:
+def examine(learned: Learned, test: ImageSet) -> tuple[Tensor, dict[str, Any]]:
     """The model's probabilities for the test images, and what it costs."""
-    model, started = learned.model, time.perf_counter()
-    probabilities = model.probabilities(test.images)
+    model, probabilities = learned.model, learned.probabilities(test)
+    hardware = Hardware.on(model.temperature.device)
+    batch, started = test.images[: hardware.batch_size(model.working_size)], time.perf_counter()
+    model.sweep(model, batch)
     seconds = time.perf_counter() - started
     layers = layer_costs(model.net, Shape(model.format.channels, *model.framing.window))
     return probabilities, {
@@ -87,7 +69,7 @@ def examine(learned: Learned, test: ImageSet, hardware: Hardware) -> tuple[Tenso
         "training_images": learned.images,
         "passes": learned.passes + len(test),
         "training_seconds": learned.seconds,
-        "predictions_per_second": len(test) / seconds,
+        "predictions_per_second": len(batch) / seconds,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "neurons": sum(layer.neurons for layer in layers),
         "multiply_adds": sum(layer.multiply_adds for layer in layers),
@@ -95,9 +77,39 @@ def examine(learned: Learned, test: ImageSet, hardware: Hardware) -> tuple[Tenso
     }
 
 
-def _thumbnails(images: Tensor) -> Tensor:
-    shrink = min(1, _PICTURE_SIDE / max(images.shape[2:]))
-    height, width = (max(1, round(side * shrink)) for side in images.shape[2:])
-    if not len(images):
-        return torch.empty(0, images.shape[1], height, width, dtype=torch.uint8)
-    return resize(images, (height, width))
+def _findings(learned: Learned, data: Splits, on_test: Tensor) -> tuple[Findings, list[ImageSet]]:
+    rows, held_out = learned.held_out
+    test_rows = torch.arange(len(data.test)) + len(data.pool)
+    parts = [
+        Opinions.of(rows, held_out, data.pool.labels[rows]),
+        Opinions.of(test_rows, on_test, data.test.labels),
+    ]
+    return find(data, Opinions.joined(parts), data.pool.names + data.test.names, _SUSPECTS_KEPT)
+
+
+def _evidence(
+    learned: Learned, data: Splits, probabilities: Tensor, shown: list[ImageSet]
+) -> Evidence:
+    test, seen = data.test, [data.train.fingerprints]
+    seen.append(test.fingerprints[torch.isin(test.pictures, data.pool.pictures)])
+    seen += [m.model.seen for m in (learned, *learned.members) if m.model.seen is not None]
+    mistakes = worst_mistakes(probabilities, test.labels)[:_MISTAKES_EXPLAINED]
+    sample_size = min(500, max(16, _SAMPLE_BYTES // test.images[0].numel()))
+    sample = torch.randperm(len(test), generator=stream(0, "report sample"))[:sample_size]
+    pictured = rows_to_picture(probabilities, test.labels)
+    return Evidence(
+        val_probabilities=learned.val_probabilities(data),
+        val_labels=data.val.labels,
+        val_fingerprints=data.val.fingerprints,
+        test_probabilities=probabilities,
+        test_labels=test.labels,
+        test_fingerprints=test.fingerprints,
+        train_fingerprints=torch.cat(seen),
+        pictured_rows=pictured,
+        pictures=thumbnails(chosen_portions(test.images, pictured), data.format, len(pictured)),
+        finding_pictures=thumbnails([one.images for one in shown], data.format),
+        sample_rows=sample,
+        samples=gather(test.images, sample),
+        mistake_rows=mistakes,
+        mistakes=gather(test.images, mistakes),
+    )

@@ -99,8 +99,8 @@ def find_images(places: Iterable[StrPath]) -> tuple[list[Path], set[Path]]:
 
 def evaluate_on(model: Classifier, data: Source | Splits, columns: Columns) -> Metrics:
     images = images_to_score(model, data, columns)
-    predicted = model.logits(images.images).argmax(1)
-    return score_with_leaks(predicted, images.labels, model.classes, _seen(model, images))
+    probabilities = model.probabilities(images.images)
+    return score_with_leaks(probabilities, images.labels, model.classes, _seen(model, images))
 
 
 def images_to_score(model: Classifier, data: Source | Splits, columns: Columns) -> ImageSet:

@@ -1,5 +1,7 @@
 """Saliency and attacks on the sample of test images that a run keeps, for its report."""
 
+from math import inf
+
 import torch
 
 from convnetlab.attacks.budget import LEVEL
@@ -19,9 +21,8 @@ _PASSES_AN_IMAGE = 15  # typical for the quick attack, since most images fall ea
 
 def inspect(run: Run, hardware: Hardware, *, full: bool = False) -> Inspection:
     """The quick form adds little to the time of `fit`. The full one uses the strongest attack."""
-    model, evidence = copy_of(run.model).to(hardware.device), run.evidence
-    affordable = int(_SHARE_OF_THE_FIT * run.record.cost["passes"] / _PASSES_AN_IMAGE)
-    count = None if full else max(8, min(affordable, 200))
+    model, evidence = copy_of(run.model, frozen=True).to(hardware.device), run.evidence
+    count = None if full else _quick_count(run)
     images, rows = evidence.samples[:count], evidence.sample_rows[:count]
     labels = evidence.test_labels[rows]
     options = {"method": "auto"} if full else {"method": "pgd", "steps": 5}
@@ -51,11 +52,27 @@ def inspect(run: Run, hardware: Hardware, *, full: bool = False) -> Inspection:
     )
 
 
+def seconds_to_inspect(run: Run) -> float:
+    """A generous guess, for the quick form."""
+    maps = 2 * _EXPLAINED * (3 if saliency_method(run.record) == "gradcam" else 150)
+    passes = 2 * _PASSES_AN_IMAGE * _quick_count(run) + maps
+    return 1 + passes / run.record.cost.get("predictions_per_second", inf)
+
+
+def _quick_count(run: Run) -> int:
+    return max(4, min(int(_SHARE_OF_THE_FIT * run.record.cost["passes"] / _PASSES_AN_IMAGE), 200))
+
+
 def saliency_method(blueprint: Blueprint) -> str:
     """Grad-CAM is cheap, but too coarse for small images and no use for dense nets."""
-    if blueprint.members:
-        methods = {saliency_method(member) for member in blueprint.members}
-        return "gradcam" if methods == {"gradcam"} else "smoothgrad"
-    recipe = blueprint.recipe or {}
-    dense = recipe["model"] in {"mlp", "custom"} or recipe.get("equal_mlp")
-    return "smoothgrad" if dense or min(blueprint.size) < 96 else "gradcam"
+    parts = _leaves(blueprint)
+    recipes = [part.recipe or {} for part in parts]
+    dense = any(r["model"] in {"mlp", "custom"} or r.get("equal_mlp") for r in recipes)
+    return "smoothgrad" if dense or max(min(part.size) for part in parts) < 96 else "gradcam"
+
+
+def _leaves(blueprint: Blueprint) -> list[Blueprint]:
+    """The nets that it is made of."""
+    if blueprint.source:
+        return _leaves(blueprint.source)
+    return [leaf for member in blueprint.members for leaf in _leaves(member)] or [blueprint]

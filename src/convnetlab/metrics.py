@@ -1,14 +1,19 @@
-"""Scoring predictions, and calibrating their confidence."""
+"""Scoring predictions."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from convnetlab.calibration import calibration_error
 from convnetlab.stats import wilson_interval
 
 Metrics = dict[str, Any]
+History = list[dict[str, float]]
+"""Loss and accuracy along a run, on plain training images and on held-out ones."""
 
 
 def score(predicted: Tensor, labels: Tensor, classes: tuple[str, ...]) -> Metrics:
@@ -41,18 +46,21 @@ def score(predicted: Tensor, labels: Tensor, classes: tuple[str, ...]) -> Metric
 
 
 def score_with_leaks(
-    predicted: Tensor, labels: Tensor, classes: tuple[str, ...], leaked: Tensor
+    probabilities: Tensor, labels: Tensor, classes: tuple[str, ...], leaked: Tensor
 ) -> Metrics:
     """`leaked` marks the images of which the model has seen a copy."""
+    confidence, predicted = probabilities.max(1)
     right = (predicted == labels)[~leaked]
     without = int(right.sum()) / len(right) if len(right) else None
-    leaks = {"count": int(leaked.sum()), "accuracy_without": without}
-    return score(predicted, labels, classes) | {"leaks": leaks}
+    return score(predicted, labels, classes) | {
+        "calibration_error": round(calibration_error(confidence, predicted == labels), 3),
+        "leaks": {"count": int(leaked.sum()), "accuracy_without": without},
+    }
 
 
-def confusion_matrix(predicted: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """Rows are true classes, columns predicted ones."""
-    return (labels * classes + predicted).bincount(minlength=classes**2).view(classes, classes)
+def confusions(predicted: Tensor, labels: Tensor) -> dict[tuple[int, int], int]:
+    """The cells of the confusion matrix that are not empty, by truth and answer, fullest first."""
+    return dict(Counter(zip(labels.tolist(), predicted.tolist(), strict=True)).most_common())
 
 
 def curve_point(split: str, logits: Tensor, labels: Tensor) -> dict[str, float]:
@@ -65,22 +73,12 @@ def curve_point(split: str, logits: Tensor, labels: Tensor) -> dict[str, float]:
     }
 
 
-def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits that best predicts held-out labels (Guo et al. 2017).
-
-    A few images, all of them right, would drive it to zero. So it sharpens no further than it
-    would if the labels held a trace of doubt.
-    """
-    if not len(labels):
-        return 1.0
-
-    def best(doubt: float) -> float:
-        return min(
-            torch.logspace(-4, 4, 161, base=2).tolist(),
-            key=lambda value: F.cross_entropy(logits / value, labels, label_smoothing=doubt).item(),
-        )
-
-    return max(best(0), min(1.0, best(1 / (len(labels) + 2))))
+def mean_rows(tables: Sequence[Sequence[Mapping[str, float]]]) -> History:
+    """The mean of tables of one shape, as far as the shortest of them goes."""
+    return [
+        {key: fmean(row[key] for row in rows) for key in rows[0]}
+        for rows in zip(*tables, strict=False)
+    ]
 
 
 def worst_mistakes(probabilities: Tensor, labels: Tensor) -> Tensor:

@@ -35,7 +35,16 @@ def resize(images: Tensor, size: Size) -> Tensor:
     if images.dtype == torch.uint8 and not images.is_cpu:  # only the CPU resizes bytes
         return as_bytes(resize(as_float(images), size))
     shrinks = size[0] < images.shape[-2] or size[1] < images.shape[-1]
+    if shrinks and torch.compiler.is_exporting():  # ONNX's own antialiasing gives other values
+        return _blend(images.shape[2], size[0]) @ images @ _blend(images.shape[3], size[1]).T
     return F.interpolate(images, size, mode="bilinear", antialias=shrinks)
+
+
+def _blend(old: int, new: int) -> Tensor:
+    """The matrix (new, old) that resizes along one axis."""
+    offsets = torch.arange(old) + 0.5 - (torch.arange(new)[:, None] + 0.5) * (old / new)
+    weights = (1 - offsets.abs() / max(1, old / new)).clamp_min(0)
+    return weights / weights.sum(1, keepdim=True)
 
 
 def with_channels(pixels: Tensor, channels: int) -> Tensor:

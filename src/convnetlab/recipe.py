@@ -14,7 +14,7 @@ from typing import Annotated, Any, TypeVar
 import tomli_w
 from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError
 
-from convnetlab.data.imageset import ImageSet
+from convnetlab.data.imageset import MAX_SIDE, ImageSet
 from convnetlab.data.splitting import stratified_subset
 from convnetlab.errors import InputError, some, unknown
 from convnetlab.files import StrPath, as_path
@@ -22,11 +22,12 @@ from convnetlab.nets import NETS, net_named
 from convnetlab.nets.backbone import PREFIX, Timm
 from convnetlab.nets.base import Net
 from convnetlab.nets.normalisation import Preprocess
+from convnetlab.nets.sources import RUN_PREFIX, EarlierRun, Source
 from convnetlab.optim import OPTIMISERS, Optimiser
 from convnetlab.optim.schedule import Schedule
 from convnetlab.regularisers import REGULARISERS
 from convnetlab.regularisers.base import Regulariser
-from convnetlab.settings import Settings
+from convnetlab.settings import Settings, Share
 
 Table = dict[str, Any]
 Part = TypeVar("Part", bound=Settings)
@@ -35,10 +36,16 @@ Part = TypeVar("Part", bound=Settings)
 class Sample(Settings):
     """Which images the model learns from, and at what size."""
 
-    size: NonNegativeInt = 0
+    size: Annotated[int, Field(ge=0, le=MAX_SIDE)] = 0
     """The side of the square that the net works on. Zero leaves it to the net."""
     train_fraction: Annotated[float, Field(gt=0, le=1)] = 1
     per_class: NonNegativeInt = 0
+    use_val: bool = False
+    """Learn from the validation images too, once they have served."""
+    folds: Annotated[int, Field(ge=0, le=20)] = 0
+    """Cross-validate a net that trains, instead of relying on the validation images."""
+    balance: Share = 0
+    """How far to weigh all classes alike, whatever their sizes."""
 
     def of(self, images: ImageSet, seed: int) -> ImageSet:
         return stratified_subset(
@@ -98,11 +105,11 @@ class Recipe:
     sample: Sample
     design: Design
     training: Training | None
-    """None for a softmax head on frozen features, which is fitted without the loop."""
+    """None for a head on frozen features, which is fitted without the loop."""
     _table: Table
 
     def __init__(self, **settings: Any) -> None:
-        settings.setdefault("model", "fastnet")
+        settings["model"] = _model_name(settings.get("model", "fastnet"))
         self._settle(merge(_usual_settings(settings), settings))
         self._refuse_idle(settings)
 
@@ -154,7 +161,7 @@ class Recipe:
         parts: list[Settings] = [net, sample]
         full: Table = {"model": model}
         design, training = Design(preprocess="none"), None
-        if not isinstance(net, Timm) or net.finetune or not net.pretrained:
+        if not isinstance(net, Source) or net.finetune or not net.is_trained:
             full["optimiser"] = name = str(table.get("optimiser"))
             if name not in OPTIMISERS:
                 raise unknown("optimiser", name, OPTIMISERS)
@@ -172,7 +179,8 @@ class Recipe:
         self._refuse_conflicts()
 
     def _refuse_conflicts(self) -> None:
-        get, pretrained = self._table.get, self._table.get("pretrained")
+        get, head = self._table.get, self._table.get("head", "softmax")
+        pretrained = self.net.is_trained
         conflicts = {
             "fixed_norm cancels l1, l2 and weight_decay. Set optimiser=sgd or fixed_norm=false": (
                 get("fixed_norm") and (get("l1") or get("l2") or get("weight_decay"))
@@ -191,8 +199,21 @@ class Recipe:
             "train_fraction and per_class exclude each other": (
                 self.sample.train_fraction < 1 and self.sample.per_class
             ),
-            "weights, finetune and head_penalty need pretrained=true": (
-                not pretrained and any(map(get, ("weights", "finetune", "head_penalty")))
+            "use_val excludes train_fraction, per_class and patience": (
+                get("use_val")
+                and (get("train_fraction") != 1 or get("per_class") or get("patience"))
+            ),
+            "folds must be 2 or more, and needs use_val=true and a net that trains": (
+                get("folds") and not (self.training and get("use_val") and get("folds") != 1)
+            ),
+            "weights, finetune, head and head_penalty need pretrained=true": (
+                not pretrained
+                and (head != "softmax" or any(map(get, ("weights", "finetune", "head_penalty"))))
+            ),
+            "fine-tuning starts from head=softmax": get("finetune") and head != "softmax",
+            "finetune_layers needs finetune=true": get("finetune_layers") and not get("finetune"),
+            "neighbours is for head=knn, and head_penalty for the other heads": (
+                get("head_penalty") if head == "knn" else get("neighbours")
             ),
         }
         for problem, found in conflicts.items():
@@ -218,7 +239,7 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
     if "optimiser" in base and changes.get("optimiser", base["optimiser"]) != base["optimiser"]:
         replaced |= _names(OPTIMISERS.values())
     if base.get("model", "auto") not in {"auto", changes.get("model", base.get("model"))}:
-        replaced |= _names([*NETS.values(), Timm])
+        replaced |= _names([*NETS.values(), Timm, EarlierRun])
     return {key: value for key, value in base.items() if key not in replaced} | dict(changes)
 
 
@@ -263,19 +284,37 @@ def validate(kind: type[Part], values: Mapping[str, Any]) -> Part:
         raise InputError(f"Cannot use {what}: {problem[0].lower()}{problem[1:]}.") from None
 
 
+def _model_name(model: object) -> str:
+    """A run's folder is marked as such, so that the name means the same wherever it is read."""
+    name = str(model)
+    is_run = name not in NETS and (as_path(name) / "run.json").is_file()
+    return RUN_PREFIX + name if is_run else name
+
+
 def _usual_settings(given: Mapping[str, Any]) -> Table:
     model = str(given["model"])
-    if net_named(model) is not Timm:
+    kind = net_named(model)
+    if not issubclass(kind, Source):
         return read_recipe(model) if model != "custom" else _FROM_SCRATCH | {"preprocess": "none"}
-    net = _part(Timm, given)
-    if not net.pretrained:
+    net = _part(kind, given)
+    if not net.is_trained:
         return dict(_FROM_SCRATCH)
-    asks_for_loop = given.keys() & _loop_settings()
+    asks_for_loop = given.keys() & {*_loop_settings(), "finetune_layers"}
     if net.finetune or (asks_for_loop and "finetune" not in given):
-        return read_recipe("finetune") | {"model": model}
+        is_transformer = any(word in model for word in ("vit", "deit", "swin", "eva", "beit"))
+        own = (
+            _FINETUNING_A_RUN
+            if kind is EarlierRun
+            else {}
+            if is_transformer
+            else _FINETUNING_A_CONVNET
+        )
+        return read_recipe("finetune") | own | {"model": model}
     return {}
 
 
+_FINETUNING_A_CONVNET = {"lr": 1e-4, "epochs": 5}
+_FINETUNING_A_RUN = {"lr": 3e-4, "epochs": 15}
 _FROM_SCRATCH = {"optimiser": "adamw", "epochs": 20}
 
 

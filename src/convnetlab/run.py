@@ -2,6 +2,7 @@
 
 import json
 import platform
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -10,24 +11,36 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import tomli_w
 import torch
 from pydantic import ValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from convnetlab.blueprint import Blueprint
 from convnetlab.classifier import Classifier
+from convnetlab.destination import (
+    EVIDENCE,
+    INSPECTION,
+    RECIPE,
+    RECORD,
+    WEIGHTS,
+    check_destination,
+    claim,
+    commit,
+    is_unfinished,
+    locate,
+)
 from convnetlab.errors import InputError
-from convnetlab.files import StrPath, as_path, check_writable, holds_files, write_files
+from convnetlab.files import StrPath, as_path
+from convnetlab.findings import Findings
 from convnetlab.metrics import Metrics
 from convnetlab.nets.custom import UsersModel
+from convnetlab.notebook import Displayable
 from convnetlab.recipe import Part, Recipe
 from convnetlab.settings import Settings
 
 FORMAT_VERSION = 1
-
-RECORD, WEIGHTS, EVIDENCE = "run.json", "model.safetensors", "evidence.safetensors"
-RECIPE, INSPECTION, REPORT = "recipe.toml", "inspection.safetensors", "report.html"
 
 
 class DataRecord(Settings):
@@ -35,9 +48,20 @@ class DataRecord(Settings):
     counts: dict[str, int]
     """The number of images in each split."""
     train_class_counts: list[int]
-    skipped: dict[str, str]
     split: dict[str, tuple[str, ...]]
     """The names of the images in each split."""
+
+
+class Attempt(Settings):
+    """A candidate that `auto` tried. One that dropped out has no figures."""
+
+    name: str
+    outcome: str
+    accuracy: float | None = None
+    """On its held-out images, with rare classes weighted as the recipe's `balance` says."""
+    loss: float | None = None
+    count: int | None = None
+    seconds: float | None = None
 
 
 class Record(Blueprint):
@@ -48,9 +72,11 @@ class Record(Blueprint):
     versions: dict[str, str]
     notes: tuple[str, ...] = ()
     """The choices that were made for the user, each with its reason."""
+    tried: tuple[Attempt, ...] = ()
     metrics: Metrics
     cost: dict[str, Any]
     history: list[dict[str, float]]
+    findings: Findings
     data: DataRecord
 
     def blueprint(self) -> Blueprint:
@@ -68,9 +94,12 @@ class Evidence:
     test_labels: Tensor
     test_fingerprints: Tensor
     train_fingerprints: Tensor
+    """With those of the test images' near copies, and of all that a source run had seen."""
     pictured_rows: Tensor
-    """The test images that `pictures` shows: the most confident mistakes."""
+    """The test images that `pictures` shows: some from each cell of the confusion matrix."""
     pictures: Tensor
+    finding_pictures: Tensor
+    """One for each of the record's `findings.pictured`."""
     sample_rows: Tensor
     """The test images that `samples` holds at full size: a random few, to attack and explain."""
     samples: Tensor
@@ -107,7 +136,7 @@ class Inspection:
 
 
 @dataclass(eq=False, repr=False)
-class Results:
+class Results(Displayable):
     """A run without its model."""
 
     record: Record
@@ -127,6 +156,13 @@ class Results:
     def recipe(self) -> Recipe | None:
         """None for an ensemble."""
         return Recipe.restore(self.record.recipe) if self.record.recipe else None
+
+    def recipe_text(self) -> str:
+        """TOML that makes this model again. An ensemble of separate runs has none."""
+        record = self.record
+        if record.seed is None:
+            return ""
+        return tomli_w.dumps(record.recipe or {"members": [m.recipe for m in record.members]})
 
     @property
     def model_name(self) -> str:
@@ -153,50 +189,49 @@ class Run(Results):
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
         folder = as_path(folder)
         check_destination(folder, overwrite=overwrite)
-        files: dict[Path, str | bytes] = {
-            folder / WEIGHTS: tensor_bytes(self.model.state_dict()),
-            folder / EVIDENCE: tensor_bytes(vars(self.evidence)),
-            **({folder / RECIPE: self.recipe.toml()} if self.recipe else {}),
-            folder / RECORD: self.record.model_dump_json(indent=1),  # last: it marks a whole run
-        }
-        write_files(files)
-        for outdated in {folder / name for name in (RECIPE, INSPECTION, REPORT)} - files.keys():
-            outdated.unlink(missing_ok=True)
+        with claim(folder):
+            check_destination(folder, overwrite=overwrite)
+            commit(folder, self.files())
         self.path = folder
         return folder
 
-
-def check_destination(folder: Path, *, overwrite: bool) -> None:
-    """A run goes into a new or empty folder or, if asked, in the place of another run."""
-    check_writable(folder)
-    if (folder / RECORD).exists():
-        if not overwrite:
-            raise InputError(f"{folder} holds a run. Choose another --out, or add --overwrite.")
-    elif holds_files(folder):
-        raise InputError(f"{folder} holds other files. Give --out a new or empty folder.")
+    def files(self) -> dict[str, str | bytes]:
+        return {
+            RECORD: self.record.model_dump_json(indent=1),
+            WEIGHTS: tensor_bytes(self.model.state_dict()),
+            EVIDENCE: tensor_bytes(vars(self.evidence)),
+            RECIPE: self.recipe_text(),
+            INSPECTION: tensor_bytes(vars(self.inspection)) if self.inspection else b"",
+        }
 
 
 def open_results(folder: StrPath) -> Results:
     folder = as_path(folder)
-    if not (folder / RECORD).is_file():
+    if not locate(folder, RECORD).is_file():
+        if is_unfinished(folder):
+            raise InputError(
+                f"{folder} is not finished. The `fit` that began it will go on with it."
+            )
         problem = f"{folder} has no {RECORD}" if folder.exists() else f"There is no folder {folder}"
         raise InputError(f"{problem}. Give a folder that `convnetlab fit` made.")
-    record = read_versioned(folder / RECORD, Record)
-    with _reading(folder / EVIDENCE) as path:
-        results = Results(record, Evidence(**safetensors.torch.load(path.read_bytes())))
-    with suppress(OSError, TypeError, SafetensorError):  # it is then made again
-        results.inspection = Inspection(
-            **safetensors.torch.load((folder / INSPECTION).read_bytes())
-        )
+    record = read_versioned(locate(folder, RECORD), Record)
+    with _reading(locate(folder, EVIDENCE)) as path:
+        results = Results(record, Evidence(**_tensors_in(path)))
+        _check_agreement(results)
+    with suppress(OSError, ValueError, TypeError, SafetensorError):  # it is then made again
+        results.inspection = Inspection(**_tensors_in(locate(folder, INSPECTION)))
     return results
 
 
 def open_run(folder: StrPath, model: UsersModel | None = None) -> Run:
     """A stored run. `model` is your own module, if the run was made with one."""
     results = open_results(folder)
-    classifier = results.record.rebuild(model)
-    with _reading(as_path(folder) / WEIGHTS) as path:
-        weights = safetensors.torch.load_file(path)
+    try:
+        classifier = results.record.rebuild(model)
+    except InputError as error:
+        raise InputError(f"Cannot open {folder}: {error}") from None
+    with _reading(locate(as_path(folder), WEIGHTS)) as path:
+        weights = _tensors_in(path)
         shapes = {name: value.shape for name, value in classifier.state_dict().items()}
         if model and shapes != {name: value.shape for name, value in weights.items()}:
             raise InputError(f"The module's weights are not of the shapes that {folder} holds.")
@@ -227,7 +262,31 @@ def tensor_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None 
     """Each is copied, since safetensors takes neither shared nor channels-last memory."""
     plain = torch.contiguous_format
     copies = {name: t.to("cpu", memory_format=plain, copy=True) for name, t in tensors.items()}
-    return safetensors.torch.save(copies, metadata)
+    return safetensors.torch.save(copies, metadata or {"crc32": _checksum(copies)})
+
+
+def _tensors_in(path: Path) -> dict[str, Tensor]:
+    with safe_open(path, "pt") as file:
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        stated = (file.metadata() or {}).get("crc32")
+    if stated not in {None, _checksum(tensors)}:
+        raise ValueError("its checksum is wrong")
+    return tensors
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    total = 0
+    for _, tensor in sorted(tensors.items()):
+        if tensor.numel():
+            total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total)
+    return f"{total:08x}"
+
+
+def _check_agreement(results: Results) -> None:
+    record, evidence = results.record, results.evidence
+    shape = len(record.data.split["test"]), len(record.classes)
+    if evidence.test_probabilities.shape != shape:
+        raise ValueError(f"it does not belong to this {RECORD}")
 
 
 @contextmanager

@@ -24,13 +24,20 @@ def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch
 
 
 @contextmanager
-def global_stream(seed: int, purpose: str, device: torch.device | None = None) -> Iterator[None]:
+def global_stream(
+    seed: int, purpose: str, device: torch.device | None = None
+) -> Iterator[list[torch.Generator]]:
     """Seed PyTorch's global generators, for code that takes no other, and restore them after."""
-    accelerators = [device] if device is not None and device.type != "cpu" else []
-    kind = accelerators[0].type if accelerators else "cpu"
-    with _GLOBAL_GENERATORS, torch.random.fork_rng(accelerators, device_type=kind):
-        torch.default_generator.manual_seed(derive(seed, purpose))
-        for accelerator in accelerators:
-            state = stream(seed, purpose, accelerator).get_state()
-            torch.get_device_module(accelerator).set_rng_state(state, accelerator)
-        yield
+    generators = [torch.default_generator]
+    if device is not None and device.type == "cuda":
+        index = torch.empty(0, device=device).get_device()  # which also starts CUDA
+        generators.append(torch.cuda.default_generators[index])
+    elif device is not None and device.type == "mps":
+        generators.append(torch.mps._get_default_mps_generator())
+    with _GLOBAL_GENERATORS:
+        before = [(generator, generator.get_state()) for generator in generators]
+        try:
+            yield [generator.manual_seed(derive(seed, purpose)) for generator in generators]
+        finally:
+            for generator, state in before:
+                generator.set_state(state)

@@ -96,7 +96,9 @@ def test_a_run_whose_folder_is_taken_while_it_trains_is_not_lost(
 ):
     examine = fitting.examine
     monkeypatch.setattr(
-        fitting, "examine", lambda *a: shutil.copytree(stored_run, "run") and examine(*a)
+        fitting,
+        "examine",
+        lambda *a: shutil.copytree(stored_run, "run", dirs_exist_ok=True) and examine(*a),
     )
     assert cli("fit", photos, *QUICK, "--out", "run", "--json").json["path"] == "run-2"
     assert cnl.open_run("run").model_name == "lenet"

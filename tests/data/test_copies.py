@@ -42,7 +42,7 @@ def test_resized_and_recompressed_copies_are_found_and_nothing_else(monkeypatch,
 
 
 def test_many_copies_of_one_picture_are_one_family():
-    first, *others = scenes(30)
+    first, *others = scenes(200)
     planted = [degraded(first, scale, q) for scale in (0.6, 0.8, 1, 1.5) for q in range(50, 95)]
     assert tuple(range(180)) in families([*planted, *others])
 
@@ -57,6 +57,13 @@ def test_textures_under_one_light_are_no_copies():
     light = np.linspace(40, 200, 64)[:, None, None]
     grain = np.random.default_rng(0).normal(0, 6, (100, 64, 64, 1))
     assert len(families(list((light + grain).astype(np.uint8)))) == 100
+
+
+@pytest.mark.parametrize("noise", [4, 20])
+def test_shots_of_one_pattern_with_their_own_noise_are_no_copies(noise):
+    grain = np.random.default_rng(0).normal(0, noise, (40, 64, 64, 3))
+    shots = gaussian_filter(scenes(20), (0, 2, 2, 0)).repeat(2, 0) + grain
+    assert len(families(list(shots.clip(0, 255).astype(np.uint8)))) == 40
 
 
 def test_one_scene_with_small_flaws_in_several_classes_is_no_family():

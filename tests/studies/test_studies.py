@@ -21,7 +21,7 @@ def ran(monkeypatch):
     """The jobs that were really run."""
     jobs, run_trial = [], running.run_trial
     monkeypatch.setattr(
-        running, "run_trial", lambda job, **k: jobs.append(job) or run_trial(job, **k)
+        running, "run_trial", lambda job, *rest: jobs.append(job) or run_trial(job, *rest)
     )
     return jobs
 
@@ -48,10 +48,10 @@ def test_a_variants_runs_are_those_that_fit_makes(hard_data, plan, tiny):
 def test_an_interrupted_study_goes_on_and_more_seeds_add_to_it(hard_data, plan, ran, monkeypatch):
     counted = running.run_trial
 
-    def interrupted(job, **rest):
+    def interrupted(job, *rest):
         if len(ran) == 3:
             raise KeyboardInterrupt
-        return counted(job, **rest)
+        return counted(job, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(running, "run_trial", interrupted)
@@ -164,8 +164,9 @@ def test_the_baseline_of_the_regularisers_has_none(model):
 
 
 @pytest.mark.parametrize("name", built_in_studies())
-def test_every_built_in_study_runs_on_tiny_images(hard_data, name):
-    study = cnl.study(name, hard_data, seeds=1, steps=2, batch_size=8)
+def test_every_built_in_study_runs_on_tiny_images(hard_data, stored_run, name):
+    changes = {"model": stored_run} if name == "transfer" else {"steps": 2, "batch_size": 8}
+    study = cnl.study(name, hard_data, seeds=1, **changes)
     assert all(variant.accuracy is not None for variant in study.variants)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +13,9 @@ from convnetlab.attacks.gradient_based import apgd, fgsm, pgd
 from convnetlab.attacks.hunt import Hunt, Spoils, reached
 from convnetlab.attacks.square import square
 from convnetlab.errors import InputError, unknown
-from convnetlab.gradients.arguments import Classes, as_classes, as_pixels
+from convnetlab.gradients.arguments import Classes, as_classes, as_pixels, class_names
 from convnetlab.gradients.engine import Engine
+from convnetlab.notebook import Displayable
 from convnetlab.seeding import stream
 from convnetlab.stats import wilson_interval
 
@@ -36,7 +37,7 @@ _VALUES_AT_ONCE = 2**22  # a search holds about ten copies of its images
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Attack:
+class Attack(Displayable):
     images: Tensor
     """Within the budget, with the values of an 8-bit file. Where it failed, the last attempt."""
     success: Tensor
@@ -44,6 +45,9 @@ class Attack:
     labels: Tensor
     clean_logits: Tensor
     logits: Tensor
+    originals: Tensor
+    classes: tuple[str, ...]
+    """The model's names for them, or else their positions."""
     masked_gradients: bool = False
     """Whether `auto` found that gradients mislead: then the true robustness may be lower still."""
 
@@ -97,7 +101,32 @@ def attack(
     """
     budget = check_attack(method, eps, norm, steps, restarts)
     pixels = as_pixels(images)
-    engine, home = Engine(model, pixels, bf16=method != "fgsm"), pixels.device
+    how = Tactics(method, norm, steps, restarts, early_stop, seed)
+    return _attack(model, how.engine(model, pixels), pixels, labels, target, budget, how)
+
+
+class Tactics(NamedTuple):
+    method: str = "pgd"
+    norm: Norm = "linf"
+    steps: int | None = None
+    restarts: int = 1
+    early_stop: bool = True
+    seed: int = 0
+
+    def engine(self, model: nn.Module, pixels: Tensor) -> Engine:
+        return Engine(model, pixels, bf16=self.method != "fgsm")
+
+
+def _attack(
+    model: nn.Module,
+    engine: Engine,
+    pixels: Tensor,
+    labels: Classes,
+    target: Classes,
+    budget: float,
+    how: Tactics,
+) -> Attack:
+    (method, norm, steps, restarts, early_stop, seed), home = how, pixels.device
     pixels = engine.layout(pixels.to(engine.device))  # so that steps need no reordering
     clean = engine.verdict(pixels)
     truth = clean.argmax(1) if labels is None else as_classes(labels, model, engine, len(pixels))
@@ -118,9 +147,10 @@ def attack(
         else:
             search, usual_steps = SEARCHES[method]
             _run(whole, search, steps or usual_steps, method)
-    results = spoils.images, spoils.success, truth, clean, spoils.logits
-    found, success, truth, clean, logits = (tensor.to(home) for tensor in results)
-    return Attack(found.contiguous(), success, truth, clean, logits, masked)
+    results = spoils.images, spoils.success, truth, clean, spoils.logits, pixels
+    found, success, truth, clean, logits, pixels = (tensor.to(home) for tensor in results)
+    names = class_names(model, engine)
+    return Attack(found.contiguous(), success, truth, clean, logits, pixels, names, masked)
 
 
 def check_attack(
@@ -136,6 +166,7 @@ def check_attack(
     return read_eps(eps, norm)
 
 
+@torch.inference_mode(False)
 def robustness_curve(
     model: nn.Module, images: Tensor, labels: Tensor, budgets: Sequence[float], **options: Any
 ) -> tuple[Tensor, Attack]:
@@ -143,10 +174,12 @@ def robustness_curve(
 
     An image that falls to a small budget has fallen to all the larger ones.
     """
-    merged, standing = attack(model, images, labels, eps=0, **options), []
+    how, pixels = Tactics(**options), as_pixels(images)
+    engine = how.engine(model, pixels)
+    merged, standing = _attack(model, engine, pixels, labels, None, 0, how), []
     for budget in budgets:
         if budget and (rows := merged.robust).any():
-            result = attack(model, images[rows], labels[rows], eps=budget, **options)
+            result = _attack(model, engine, pixels[rows], labels[rows], None, budget, how)
             merged.images[rows], merged.logits[rows] = result.images, result.logits
             merged.success[rows] = result.success
         standing.append(merged.robust)

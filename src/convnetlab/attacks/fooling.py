@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from convnetlab import progress
 from convnetlab.attacks.budget import LEVEL
 from convnetlab.errors import InputError
-from convnetlab.gradients.arguments import Classes, as_classes, as_pixels, input_shape
+from convnetlab.gradients.arguments import Classes, as_classes, as_pixels, class_names, input_shape
 from convnetlab.gradients.engine import Engine, log_odds_against, step_along
+from convnetlab.notebook import Displayable
 from convnetlab.pixels import as_bytes, as_float
 from convnetlab.seeding import stream
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fooling:
+class Fooling(Displayable):
     image: Tensor
     """(C, H, W), with the values of an 8-bit file."""
     success: bool
@@ -27,6 +28,7 @@ class Fooling:
     start: Tensor
     start_logits: Tensor
     logits: Tensor
+    classes: tuple[str, ...]
 
     @property
     def distance(self) -> float:
@@ -95,4 +97,5 @@ def fool(
         origin[0].to(home),
         before[0],
         after[0],
+        class_names(model, engine),
     )

@@ -1,6 +1,8 @@
 """The command line: parse, call, print. It imports PyTorch only once a command runs."""
 
+import atexit
 import ctypes
+import gc
 import platform
 import sys
 
@@ -11,6 +13,9 @@ def main() -> None:
     from convnetlab.cli.commands import app
 
     keep_freed_memory()
+    # Importing PyTorch makes a million objects that live to the end. Scanning them costs a second.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="convnetlab")
     except (ConvnetlabError, OSError) as error:

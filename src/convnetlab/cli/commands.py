@@ -1,7 +1,8 @@
 """The commands."""
 
+import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,11 +11,12 @@ import convnetlab
 from convnetlab.cli import options as o
 from convnetlab.cli import output, probing
 from convnetlab.errors import InputError
-from convnetlab.files import as_path, check_writable, unused_path
+from convnetlab.files import as_path, check_writable
 
 if TYPE_CHECKING:
-    from convnetlab.data.imageset import Splits
     from convnetlab.run import Run
+
+_SECONDS_TO_START_AND_END = 0.5
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -49,6 +51,9 @@ def fit(
     ] = None,
     changes: o.Changes = None,
     epochs: o.Epochs = None,
+    budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="End by then, with the best model so far.")
+    ] = None,
     seed: o.Seed = 0,
     device: o.Device = "auto",
     overwrite: o.Overwrite = False,
@@ -59,31 +64,69 @@ def fit(
     split_seed: o.SplitSeed = 0,
     columns: o.Columns = None,
 ) -> None:
-    """Train a classifier, and save it with a report."""
-    from convnetlab import api, auto, progress
-    from convnetlab.device import Hardware
-    from convnetlab.run import check_destination
+    """Train a classifier, and save it with a report. An interrupted one goes on."""
+    started = time.monotonic() - _SECONDS_TO_START_AND_END
+    from convnetlab import api
+    from convnetlab.conditions import Conditions
+    from convnetlab.data.sources import source_name
+    from convnetlab.destination import default_folder
+    from convnetlab.storing import fit_in_time
+    from convnetlab.train.ranks import data_parallel
+    from convnetlab.train.team import current_team
 
     given, _ = api.gather_settings(recipe, model, o.settings(changes, epochs))
-    auto.check_settings(given)
-    Hardware.choose(device)
-    if out:
-        check_destination(out, overwrite=overwrite)
-    else:
-        check_writable(Path("runs"))
-    splits = _load(data, image_size, resize, split_seed, columns)
-    run = api.fit(splits, given, seed=seed, device=device)
-    if out:
-        try:
-            check_destination(out, overwrite=overwrite)
-        except InputError:
-            progress.warn(f"{out} was taken in the meantime, so the run goes beside it.")
-            out = unused_path(out)
-    folder = out or unused_path(Path("runs", splits.name))
-    api.store(
-        run, folder, overwrite=overwrite and bool(out), with_report=not no_report, device=device
-    )
-    _show_run(run, folder, no_report=no_report, as_json=as_json)
+    reading = o.reading(image_size, resize, split_seed, columns)
+    job = ascii((data, given, reading, seed))
+    with data_parallel(device) as hardware:
+        if hardware is None:
+            return
+        if budget is not None and current_team().size > 1:
+            raise InputError("--budget cannot be kept under torchrun. Set --epochs instead.")
+        run = fit_in_time(
+            given,
+            lambda: convnetlab.load_data(data, **reading),
+            Conditions(seed, hardware),
+            out=out or default_folder(Path("runs", source_name(data)), job),
+            overwrite=overwrite and bool(out),
+            with_report=not no_report,
+            budget=budget,
+            spent=time.monotonic() - started,
+            job=job,
+        )
+    _show_run(run, no_report=no_report, as_json=as_json)
+
+
+@app.command(epilog="Example: convnetlab check photos/")
+def check(
+    data: o.Data,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE.html", parser=as_path, help="The page. By default in checks/."),
+    ] = None,
+    seed: o.Seed = 0,
+    device: o.Device = "auto",
+    no_report: Annotated[bool, Option("--no-report", help="Do not write the page.")] = False,
+    as_json: o.Json = False,
+    image_size: o.ImageSize = None,
+    resize: o.Resize = "stretch",
+    split_seed: o.SplitSeed = 0,
+    columns: o.Columns = None,
+) -> None:
+    """Find unreadable files, copies, leaks and likely wrong labels. It changes nothing."""
+    if out and out.suffix.lower() not in {".html", ".htm"}:
+        raise InputError(f"Give --out an .html file, not {out}.")
+    if not no_report:
+        check_writable(out.parent if out else Path("checks"))
+    reading = o.reading(image_size, resize, split_seed, columns)
+    found = convnetlab.check(data, seed=seed, device=device, **reading)
+    document, text = found.summary(), output.audit_text(str(found), found.summary())
+    page = out or Path("checks", f"{found.name}.html")
+    if not out and page.resolve().is_relative_to(as_path(data).resolve()):
+        text += "\nFor pictures, give --out a page outside the data's folder."
+    elif not no_report:
+        document["path"] = str(convnetlab.report(found, out=page))
+        text += f"\nThe pictures are in {page}"
+    output.show(document, text, as_json=as_json)
 
 
 @app.command(epilog="Example: convnetlab predict runs/photos new/ --out labels.csv")
@@ -139,6 +182,9 @@ def study(
     changes: o.Changes = None,
     epochs: o.Epochs = None,
     device: o.Device = "auto",
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler, whose workers do the runs.")
+    ] = None,
     listing: Annotated[bool, Option("--list", help="List the built-in studies.")] = False,
     no_report: o.NoReport = False,
     as_json: o.Json = False,
@@ -150,6 +196,7 @@ def study(
     """Find out whether a change helps: compare variants of a recipe over seeds."""
     from convnetlab import api
     from convnetlab.studies.plan import built_in_studies, read_plan
+    from convnetlab.studies.workers import all_gpus, on_devices
 
     if listing:
         questions = built_in_studies()
@@ -161,9 +208,18 @@ def study(
     checked = read_plan(
         plan, api.gather_settings(None, model, o.settings(changes, epochs))[0], seeds
     )
-    splits = _load(data, image_size, resize, split_seed, columns)
+    splits = convnetlab.load_data(data, **o.reading(image_size, resize, split_seed, columns))
     folder = out or Path("studies", f"{checked.name}-{splits.name}")
-    result = api.study(checked, splits, device=device, out=folder, report=not no_report)
+    with on_devices([] if cluster else all_gpus(device)) as executor:
+        result = api.study(
+            checked,
+            splits,
+            device=device,
+            out=folder,
+            executor=executor,
+            cluster=cluster,
+            report=not no_report,
+        )
     document = result.summary.model_dump(mode="json") | {"variants": result.table()}
     text = f"{result}\n{_saved(folder, no_report=no_report)}"
     output.show(document | {"path": str(folder)}, text, as_json=as_json)
@@ -184,7 +240,7 @@ def ensemble(
     run = convnetlab.ensemble(
         runs, select=select, out=out, overwrite=overwrite, report=not no_report
     )
-    _show_run(run, out, no_report=no_report, as_json=as_json)
+    _show_run(run, no_report=no_report, as_json=as_json)
 
 
 app.command(epilog="Example: convnetlab explain runs/photos a.jpg --method gradcam")(
@@ -211,16 +267,24 @@ def report(
         webbrowser.open(page.resolve().as_uri())
 
 
-def _load(
-    data: str, image_size: int | None, resize: Any, split_seed: int, columns: list[str] | None
-) -> "Splits":
-    named = o.pairs(columns, "--column")
-    return convnetlab.load_data(
-        data, image_size=image_size, resize=resize, split_seed=split_seed, columns=named
+@app.command(epilog="Example: convnetlab export runs/photos --out photos.onnx")
+def export(
+    run: o.RunFolder,
+    out: Annotated[Path, Option(metavar="FILE.onnx", parser=as_path, help="The file to write.")],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace --out.")] = False,
+    as_json: o.Json = False,
+) -> None:
+    """Write the model as ONNX, for use without convnetlab or PyTorch."""
+    found = convnetlab.export(run, out, overwrite=overwrite)
+    text = (
+        f"Wrote {out}: from pixels in [0, 1], (N, {', '.join(map(str, found.shape))}), to logits\n"
+        f"onnxruntime's probabilities differ from the model's by at most {found.difference:.1e}"
     )
+    output.show(found._asdict() | {"path": str(out)}, text, as_json=as_json)
 
 
-def _show_run(run: "Run", folder: Path, *, no_report: bool, as_json: bool) -> None:
+def _show_run(run: "Run", *, no_report: bool, as_json: bool) -> None:
+    folder = run.path or Path()
     about = {"counts": run.record.data.counts, "model": run.model_name, "path": str(folder)}
     text = f"{output.scores_text(run.metrics)}\n{_saved(folder, no_report=no_report)}"
     output.show(run.metrics | about, text, as_json=as_json)

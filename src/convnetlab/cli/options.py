@@ -24,7 +24,10 @@ RunFolder = Annotated[
 ]
 Model = Annotated[
     str | None,
-    Option(metavar="NAME", help="auto, fastnet, lenet, fivelayer, multistage, mlp or timm/NAME."),
+    Option(
+        metavar="NAME",
+        help="auto, fastnet, lenet, fivelayer, multistage, mlp, timm/NAME or an earlier run.",
+    ),
 ]
 Changes = Annotated[
     list[str] | None,
@@ -69,6 +72,14 @@ def pairs(items: list[str] | None, option: str) -> dict[str, str]:
             raise InputError(f"{option} takes KEY=VALUE, not '{item}'.")
         result[key.strip()] = value.strip()
     return result
+
+
+def reading(
+    image_size: int | None, resize: str, split_seed: int, columns: list[str] | None
+) -> dict[str, Any]:
+    """The options of `load_data`."""
+    named = pairs(columns, "--column")
+    return {"image_size": image_size, "resize": resize, "split_seed": split_seed, "columns": named}
 
 
 def settings(changes: list[str] | None, epochs: int | None) -> dict[str, Any]:

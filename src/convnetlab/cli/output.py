@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from convnetlab.errors import InputError
+from convnetlab.errors import InputError, some
 from convnetlab.files import check_writable, csv_text, write_files
 
 _PREDICTION_COLUMNS = ("path", "label", "confidence")
@@ -46,6 +46,21 @@ def predictions_text(predictions: Sequence[Mapping[str, Any]]) -> str:
     return "\n".join(
         f"{p['label']:{width}}  {p['confidence']:6.1%}  {p['path']}" for p in predictions
     )
+
+
+def audit_text(counts: str, found: Mapping[str, Any]) -> str:
+    """The counts, and the first few cases of each kind."""
+    cases = {
+        "Left out": [f"{path}: {reason}" for path, reason in found["skipped"].items()],
+        "Copies": [some(paths, 3) for paths in found["duplicates"]],
+        "Likeliest wrong labels": [
+            f"{row['path']}: {row['label']}, but looks like {row['suggested']}"
+            for row in found["suspect_labels"]
+        ],
+        "Few images": [f"{name}: {count}" for name, count in found["small_classes"].items()],
+    }
+    lists = (f"\n{title}:\n  " + "\n  ".join(rows[:5]) for title, rows in cases.items() if rows)
+    return "\n".join([counts, *lists])
 
 
 def attack_text(result: Mapping[str, Any], how: str, target: str | None) -> str:

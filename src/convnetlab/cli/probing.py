@@ -48,7 +48,7 @@ def explain(
 ) -> None:
     """Show what the model looks at."""
     from convnetlab.inference import find_images, read_images
-    from convnetlab.reports import galleries, plates
+    from convnetlab.reports import figures, galleries, plates
     from convnetlab.saliency.maps import check_method
 
     folder, options = _folder(out, "explanations"), o.settings(changes, None)
@@ -77,7 +77,7 @@ def explain(
     text = output.predictions_text([row | {"path": row["picture"]} for row in rows])
     if check:
         found = asdict(convnetlab.check_maps(model, pixels, labels, method=method, **options))
-        files[f"{method}-check.png"] = plates.figure_png(plates.map_check(found))
+        files[f"{method}-check.png"] = figures.figure_png(plates.map_check(found))
         rows, text = [row | {"check": found} for row in rows], f"{text}\n{output.check_text(found)}"
     write_files({folder / name: content for name, content in files.items()})
     output.show(rows, text, as_json=as_json)
@@ -104,7 +104,7 @@ def attack(
     """Find small changes that fool the model, and the accuracy that is left."""
     from convnetlab import inference
     from convnetlab.attacks.campaign import check_attack, curve_up_to
-    from convnetlab.reports import galleries, plates
+    from convnetlab.reports import figures, galleries, plates
 
     budget, folder = check_attack(method, eps, norm, steps, restarts), _folder(out, "attacks")
     model = convnetlab.load(run, device=device)
@@ -124,7 +124,7 @@ def attack(
     files = galleries.of_attack(images, result)
     if len(images) > 1 and budget and not target:
         curve = plates.robustness(*curve_up_to(result, model, images.images, **how), norm)
-        files["accuracy-against-eps.png"] = plates.figure_png(curve)
+        files["accuracy-against-eps.png"] = figures.figure_png(curve)
     write_files({folder / name: content for name, content in files.items()})
     text = output.attack_text(result.summary(), f"{method} at ε = {eps} ({norm})", target)
     document = result.summary() | {"pictures": [str(folder / name) for name in files]}
@@ -166,7 +166,7 @@ def fool(
             f"Fooling failed: after {steps} steps, '{target}' has a probability of "
             f"{result.confidence:.3g}. Raise --steps, or lower --penalty or --confidence."
         )
-    write_files(dict(zip((out, figure), galleries.of_fooling(result, model.classes), strict=True)))
+    write_files(dict(zip((out, figure), galleries.of_fooling(result), strict=True)))
     document = {"path": str(out), "label": target, "figure": str(figure)} | {
         key: getattr(result, key) for key in ("confidence", "steps", "distance")
     }

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from convnetlab import progress
+from convnetlab import clock, progress
 from convnetlab.data.decode import UnreadableImageError, decode, glance
 from convnetlab.data.depth import shared_range
 from convnetlab.data.imageset import ImageFormat, Resize
@@ -85,6 +85,7 @@ def decode_all(
 ) -> Decoded:
     shape = (*image_format.size, image_format.channels)
     traits, unreadable = np.zeros(len(paths), TRAITS), dict[int, str]()
+    pace = clock.Pace(len(paths))
     reusable = known.rows if known and known.decoded.format == image_format else {}
 
     def fill(pixels: NDArray[np.uint8], start: int, rows: range) -> int:
@@ -109,6 +110,7 @@ def decode_all(
             work = partial(fill, buffer, rows.start)
             for finished in pool.map(work, _ranges(rows, _FILES_A_TASK)):
                 advance(finished)
+                pace(finished)
             readable = [row not in unreadable for row in rows]
             pixels = buffer[: len(rows)]
             yield torch.from_numpy(pixels if all(readable) else pixels[readable]).movedim(3, 1)

@@ -2,7 +2,7 @@
 
 Resizing and compression spare an image's coarse cosine coefficients. Two images are copies if
 those differ little, both for the image's contrast and beside its nearest other pictures, and if
-their finer detail agrees too. The second condition keeps digits apart, and the third textures.
+their detail and grain agree too. The neighbours keep digits apart, and the detail textures.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _SHARE_OF_CONTRAST = 0.1, 0.15  # for small images, and for the others
 _SHARE_OF_CROWD = 1 / 3
 _CROWD = 5  # the rank of the neighbour that shows how close different pictures come
 _SURELY_NO_CROWD = 0.05  # nearer than this share of the contrast, a neighbour may be a copy itself
-_LEAST_AGREEMENT = 0.7
+_LEAST_CORRELATION, _LEAST_SHARED_GRAIN = 0.7, 0.3
 _TREES, _LEAF, _ONE_LEAF = 6, 256, 2048
 _LARGEST_MIXED_FAMILY = 10
 
@@ -38,7 +38,8 @@ def find_copies(images: Tensor, fingerprints: Tensor, labels: Tensor) -> Tensor:
         torch.cat([_coarse(part) for part in chosen_portions(images, rows)]),
         _SHARE_OF_CONTRAST[min(size_of(images)) >= _SMALL_SIDE],
     )
-    agree = [_agreement(images, rows[some]) >= _LEAST_AGREEMENT for some in pairs.split(256)]
+    twins = (gather(images, rows[some].flatten()) for some in pairs.split(64))
+    agree = [_details_agree(both) & ~_grains_differ(both) for both in twins]
     families = components(len(rows), pairs[torch.cat(agree)])
     families = torch.arange(len(rows)).where(_are_scenes(families, labels[rows]), families)
     return torch.from_numpy(distinct)[families][kinds]
@@ -75,13 +76,25 @@ def _coarse(images: Tensor) -> Tensor:
     return torch.cat([luma.flatten(1), (spectrum - luma)[:, :, :2, :2].flatten(1) / 2], 1)
 
 
-def _agreement(images: Tensor, pairs: Tensor) -> Tensor:
-    """The correlation of each pair's detail. Where both are smooth, there is none to disagree."""
-    detail = with_channels(_spectrum(gather(images, pairs.flatten()), 2 * _BAND), 1)
+def _details_agree(twins: Tensor) -> Tensor:
+    """For each two images in turn. Where both are smooth, there is no detail to disagree."""
+    detail = with_channels(_spectrum(twins, 2 * _BAND), 1)
     detail[:, :, :_BAND, :_BAND] = 0
     one, other = detail.flatten(1).unflatten(0, (-1, 2)).unbind(1)
     noise = 0.1
-    return ((one * other).sum(1) + noise) / (one.norm(dim=1) * other.norm(dim=1) + noise)
+    correlation = ((one * other).sum(1) + noise) / (one.norm(dim=1) * other.norm(dim=1) + noise)
+    return correlation >= _LEAST_CORRELATION
+
+
+def _grains_differ(twins: Tensor) -> Tensor:
+    """Two shots of one pattern have noise of one strength, each its own. A copy has not."""
+    top, left = (max(0, side - 64) // 2 for side in size_of(twins))
+    luma = with_channels(twins[:, :, top : top + 64, left : left + 64].float(), 1)
+    grain = (luma[:, :, 1:-1, 1:-1] - F.avg_pool2d(luma, 3, 1)).flatten(1).unflatten(0, (-1, 2))
+    weaker, stronger = grain.abs().mean(2).aminmax(dim=1)
+    votes = (grain.sign() * (grain.abs() > 1)).prod(1)
+    shown, agreeing = votes.abs().mean(1), votes.mean(1)
+    return (weaker > 0.8 * stronger) & (shown > 0.2) & (agreeing < _LEAST_SHARED_GRAIN * shown)
 
 
 def _close_pairs(sketches: Tensor, share: float) -> Tensor:
@@ -125,10 +138,11 @@ def _leaves(sketches: Tensor) -> Iterator[Tensor]:
 
 
 def _are_scenes(families: Tensor, labels: Tensor) -> Tensor:
-    """Many near-alike images in several classes show one fixed scene, as on a production line."""
+    """Near-alike images that fill a class, or span classes, only show one fixed scene."""
+    classes = int(labels.max()) + 1
+    codes, counts = (families * classes + labels).unique(return_counts=True)
+    fills_class = counts > (labels.bincount()[codes % classes] / 2).clamp_min(2)
     sizes = families.bincount(minlength=len(families))
-    codes, counts = (families * (labels.max() + 1) + labels).unique(return_counts=True)
-    commonest = torch.zeros_like(sizes).scatter_reduce(
-        0, codes // (labels.max() + 1), counts, "amax"
-    )
-    return (sizes - commonest > _LARGEST_MIXED_FAMILY)[families]
+    commonest = torch.zeros_like(sizes).scatter_reduce(0, codes // classes, counts, "amax")
+    spans_classes = (sizes - commonest > _LARGEST_MIXED_FAMILY)[families]
+    return spans_classes | torch.isin(families, codes[fills_class] // classes)

@@ -89,6 +89,10 @@ class ImageSet:
         whole = ImageSet(images, torch.cat(labels), self.classes, self.names + other.names)
         return whole.knowing(**known)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A view would be pickled with all that it is a view of."""
+        return {k: v.clone() if isinstance(v, Tensor) else v for k, v in vars(self).items()}
+
     def knowing(self, **identities: Tensor) -> "ImageSet":
         """Itself, once given any of `fingerprints`, `pictures` and `units`."""
         vars(self).update(identities)
@@ -137,6 +141,17 @@ class Splits:
     def pool(self) -> ImageSet:
         """All that a model may learn from: the training images, then the validation images."""
         return self.train + self.val
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "pool"}
+
+    def digest(self) -> str:
+        """Changes with any image, label or split."""
+        digest = hashlib.sha256(ascii(self.classes).encode())
+        for _, images in self.items():
+            digest.update(repr(images.images.shape).encode())
+            digest.update(torch.stack([images.fingerprints, images.labels]).numpy().tobytes())
+        return digest.hexdigest()
 
     def items(self) -> Iterator[tuple[str, ImageSet]]:
         return zip(SPLITS, (self.train, self.val, self.test), strict=True)

@@ -46,15 +46,19 @@ def load_data(
                 "This data is loaded already. To read it another way, give its source."
             )
         return source
-    data = load_unchecked(source, image_size, resize, split_seed, columns)
+    data, _ = load_unchecked(source, image_size, resize, split_seed, columns)
     _check_coverage(data.train, data.test)
     return data
 
 
 def load_unchecked(
-    source: Source, image_size: int | None, resize: Resize, split_seed: int, columns: Columns
-) -> Splits:
-    """As `load_data`, even if the splits are unfit to train on."""
+    source: Source,
+    image_size: int | None = None,
+    resize: Resize = "stretch",
+    split_seed: int = 0,
+    columns: Columns = None,
+) -> tuple[Splits, Listing]:
+    """As `load_data`, even if the splits are unfit to train on; and what the source lists."""
     if resize not in get_args(Resize):
         raise unknown("way to resize", resize, get_args(Resize))
     if image_size is not None and not 1 <= image_size <= MAX_SIDE:
@@ -69,10 +73,12 @@ def load_unchecked(
     else:
         paths, plan = listing.images, (listing.examples, listing.classes, split_seed)
         cache = ImageCache(as_path(str(source)), (image_size, resize), paths, plan)
-        if not (arranged := cache.current):
+        if cache.current:
+            arranged = cache.current
+        else:
             decoded = decode_adapting(paths, choose_format(paths, image_size, resize), cache.known)
             arranged = _arrange(listing, decoded, split_seed, cache)
-    return _as_splits(listing, arranged, source_name(source))
+    return _as_splits(listing, arranged, source_name(source)), listing
 
 
 def load_for_scoring(

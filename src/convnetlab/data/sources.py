@@ -68,7 +68,7 @@ def _read_path(source: StrPath, columns: Columns, known_classes: tuple[str, ...]
     if suffix == ".mat":
         return list_arrays({None: read_mat(path)})
     raise InputError(
-        f"Cannot use {path} as data. Give a folder, or a .csv, .tsv, .npz or .mat file."
+        f"Cannot use {path} as data. Give a folder, or a .csv, .tsv, .xlsx, .npz or .mat file."
     )
 
 

@@ -53,10 +53,13 @@ def stratified_subset(
 
 def ranks_in_class(images: ImageSet, seed: int, purpose: str) -> torch.Tensor:
     """Each image's place in a shuffle of its class."""
-    order = torch.randperm(len(images), generator=stream(seed, purpose))
-    places = order[images.labels[order].argsort(stable=True)].argsort()
-    counts = images.class_counts()
-    return places - (counts.cumsum(0) - counts)[images.labels]
+    return ranks_by(torch.randperm(len(images), generator=stream(seed, purpose)), images.labels)
+
+
+def ranks_by(order: torch.Tensor, kinds: torch.Tensor) -> torch.Tensor:
+    """Each row's place among the rows of its kind, when all are taken in this order."""
+    places, counts = order[kinds[order].argsort(stable=True)].argsort(), kinds.bincount()
+    return places - (counts.cumsum(0) - counts)[kinds]
 
 
 def assign_folds(images: ImageSet, count: int, seed: int) -> torch.Tensor:

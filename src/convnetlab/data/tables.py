@@ -1,7 +1,5 @@
 """Tables with a row for each image: its file, its label, and optionally its split and group."""
 
-import csv
-import io
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -11,9 +9,11 @@ from pathlib import Path
 
 from convnetlab.data.folders import image_files
 from convnetlab.data.listing import Example, Listing, clean_name, split_named
+from convnetlab.data.spreadsheets import readings, sheets
 from convnetlab.errors import InputError, some, unknown
 
-TABLE_SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
+MAX_ROWS = 5_000_000
 
 # For each role, the headings that it goes by, the most telling first.
 _HEADINGS = {
@@ -23,7 +23,6 @@ _HEADINGS = {
     "split": "split set subset partition dataset isvalid",
     "group": "group groupid subject subjectid patient patientid",
 }
-_DELIMITERS = ",;\t|"
 _TITLE_ROWS = 20
 
 Rows = list[tuple[int, dict[str, str]]]
@@ -63,32 +62,34 @@ def read_table(table: Path, columns: Mapping[str, str] | None = None) -> Listing
 def _rows(table: Path, columns: Mapping[str, str]) -> Rows:
     if strangers := columns.keys() - _HEADINGS.keys():
         raise unknown("column role", min(strangers), _HEADINGS)
-    try:
-        text = table.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{table} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
-    for delimiter in _DELIMITERS:
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for header in islice(reader, _TITLE_ROWS):
-                if places := _find_columns(header, columns):
-                    rows = [(reader.line_num, row) for row in reader if any(map(str.strip, row))]
-                    cells = [
-                        (line, _cells(row, places, len(header), f"{table.name}, line {line}"))
-                        for line, row in rows
-                        if row != header
-                    ]
-                    if "split" in places:
-                        _read_splits(cells, _plain(header[places["split"]]), "split" in columns)
-                    return cells
-        except csv.Error as error:
-            raise InputError(f"{table}, line {reader.line_num}: {error}.") from None
+    is_workbook, found, start = table.suffix.lower() == ".xlsx", dict[str, Rows](), ""
+    for name, lines in sheets(table) if is_workbook else readings(table, MAX_ROWS):
+        for _, header in islice(lines, _TITLE_ROWS):
+            start = start or ",".join(header).strip(", ")
+            if places := _find_columns(header, columns):
+                found[name] = [
+                    (line, _cells(row, places, len(header), f"{table.name}, line {line}"))
+                    for line, row in lines
+                    if any(map(str.strip, row)) and row != header
+                ]
+                if "split" in places:
+                    _read_splits(found[name], _plain(header[places["split"]]), "split" in columns)
+                break
+        if found and not is_workbook:
+            break
+    if len(found) > 1:
+        raise InputError(
+            f"{table} has labels on the sheets {some(list(found))}. Put them on one, with a "
+            "split column if need be."
+        )
+    if found:
+        return found.popitem()[1]
     wanted = some(
         [f"'{heading}'" for heading in {"file": "path", "label": "label", **columns}.values()]
     )
     raise NoHeaderError(
         f"{table} has no header row with the columns {wanted}; it starts "
-        f"{text.strip().partition(chr(10))[0][:80]!r}. Add such a row, or name your own columns, "
+        f"{start[:80]!r}. Add such a row, or name your own columns, "
         "as in --column file=Photo --column label=Kind."
     )
 

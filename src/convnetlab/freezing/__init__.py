@@ -2,6 +2,7 @@
 
 import copy
 from contextlib import suppress
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -12,8 +13,10 @@ from convnetlab.freezing.packing import pack_weights
 from convnetlab.freezing.stem import restack_stem
 from convnetlab.pixels import channels_last
 
+Net = TypeVar("Net", bound=nn.Module)
 
-def copy_of(net: nn.Module, *, frozen: bool = False) -> nn.Module:
+
+def copy_of(net: Net, *, frozen: bool = False) -> Net:
     """A `frozen` copy is for evaluation only, so its parameters can share the original's memory."""
     # `deepcopy` alone refuses a module that holds a computed tensor, such as its last output.
     held = (value for layer in net.modules() for value in vars(layer).values())

@@ -21,8 +21,15 @@ def pack_weights(model: nn.Module, hardware: Hardware) -> None:
             layer.bfloat16()
         if has_onednn and type(layer) is nn.Linear:
             vars(layer)["forward"] = _Dense(layer.weight, layer.bias)
-        if has_onednn and hardware.bf16 and hasattr(layer, "fused_attn"):
-            vars(layer)["fused_attn"] = False  # timm's switch; the fused kernel forgoes bf16
+    if has_onednn and hardware.bf16:
+        unfuse_attention(model)
+
+
+def unfuse_attention(model: nn.Module) -> None:
+    """timm's switch. On a CPU the fused kernel forgoes bf16, and plain products are faster."""
+    for layer in model.modules():
+        if hasattr(layer, "fused_attn"):
+            vars(layer)["fused_attn"] = False
 
 
 class _Dense:

@@ -59,6 +59,12 @@ def as_classes(classes: Classes, model: nn.Module, engine: Engine, count: int) -
     return torch.tensor(positions, device=engine.device)
 
 
+def class_names(model: nn.Module, engine: Engine) -> tuple[str, ...]:
+    return (
+        model.classes if isinstance(model, Classifier) else tuple(map(str, range(engine.classes)))
+    )
+
+
 def classes_to_explain(target: Classes, model: nn.Module, engine: Engine, pixels: Tensor) -> Tensor:
     """The target or, without one, the model's own answers."""
     if target is None:

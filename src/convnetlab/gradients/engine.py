@@ -27,7 +27,7 @@ class Engine:
             raise InputError(f"The model must be an nn.Module, not a {type(model).__name__}.")
         self.device = next((tensor.device for tensor in model.parameters()), pixels.device)
         self.hardware = Hardware.on(self.device) if bf16 else Hardware(self.device, bf16=False)
-        size = model.framing.size if isinstance(model, Classifier) else size_of(pixels)
+        size = model.working_size if isinstance(model, Classifier) else size_of(pixels)
         self.batch_size = self.hardware.batch_size(size)
         self._plain = copy_of(model, frozen=True)
         example = pixels[:1].to(self.device)

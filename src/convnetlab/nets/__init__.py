@@ -7,6 +7,7 @@ from convnetlab.nets.classic import MLP, LeNet
 from convnetlab.nets.custom import Custom
 from convnetlab.nets.fastnet import FastNet
 from convnetlab.nets.multistage import MultiStage
+from convnetlab.nets.sources import RUN_PREFIX, EarlierRun
 
 NETS: dict[str, type[Net]] = {
     "fastnet": FastNet,
@@ -21,6 +22,9 @@ NETS: dict[str, type[Net]] = {
 def net_named(model: str) -> type[Net]:
     if model.startswith(PREFIX):
         return Timm
+    if model.startswith(RUN_PREFIX):
+        return EarlierRun
     if model not in NETS:
-        raise unknown("model", model, [*(name for name in NETS if name != "custom"), "timm/NAME"])
+        names = [name for name in NETS if name != "custom"]
+        raise unknown("model", model, [*names, "timm/NAME", "a run's folder"])
     return NETS[model]

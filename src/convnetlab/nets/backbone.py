@@ -4,13 +4,14 @@ import logging
 from typing import Any
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
-from convnetlab.errors import InputError, unknown
+from convnetlab.errors import InputError, UnavailableError, unknown
 from convnetlab.files import as_path
-from convnetlab.nets.base import Head, Net, Shape
+from convnetlab.freezing.packing import unfuse_attention
+from convnetlab.nets.base import Shape
 from convnetlab.nets.normalisation import Standardise
+from convnetlab.nets.sources import ALL, BLOCKS, LAST, Features, Groups, Source, Transferred, pooled
 from convnetlab.pixels import Size
 
 PREFIX = "timm/"
@@ -19,17 +20,14 @@ PREFIX = "timm/"
 _DINO_SIDES = 154, 196
 
 
-class Timm(Net):
-    model: str
+class Timm(Source):
     pretrained: bool = True
     weights: str = ""
     """A safetensors file to start from, instead of the published weights."""
-    finetune: bool = False
-    """Train the whole net, once the output layer is fitted."""
-    feature_blocks: PositiveInt = 4
-    """How many of a vision transformer's last blocks give features."""
-    head_penalty: NonNegativeFloat = 0
-    """The L2 penalty of the output layer. Zero leaves the choice to cross-validation."""
+
+    @property
+    def is_trained(self) -> bool:
+        return self.pretrained
 
     def natural_size(self, size: Size) -> Size:
         if "dinov2" in self.model:
@@ -48,58 +46,60 @@ class Timm(Net):
                 raise InputError(f"The weights must be a .safetensors file, and {path} is none.")
             options["pretrained_cfg_overlay"] = {"file": str(path)}
         backbone = create(self.model, pretrained=load_weights and self.pretrained, **options)
-        features = Features(backbone, self.feature_blocks)
+        if not torch.cuda.is_available():
+            unfuse_attention(backbone)
+        features = TimmFeatures(backbone, self.feature_blocks, is_trained=self.pretrained)
         try:
-            with torch.no_grad():
-                width = features.eval()(torch.zeros(1, *shape)).shape[1]
+            return Transferred(features, shape, classes, self.head)
         except (RuntimeError, AssertionError) as error:
             size = f"{shape.height}×{shape.width}"
             raise InputError(
                 f"{self.model} fails at {size} pixels ({error}). Set another size."
             ) from error
-        return Transferred(features, width, classes)
 
 
-class Features(nn.Module):
-    """A backbone's pooled last layer; of a ViT, each last block's class token and mean patch."""
-
-    def __init__(self, backbone: Any, blocks: int) -> None:
+class TimmFeatures(Features):
+    def __init__(self, backbone: Any, blocks: int, *, is_trained: bool) -> None:
         super().__init__()
         self.standardise = standardise_for(backbone)
-        self.backbone = backbone
-        has_tokens = type(backbone).__name__ == "VisionTransformer" and backbone.has_class_token
-        self.blocks = min(blocks, len(backbone.blocks)) if has_tokens else 0
+        self.backbone, self.blocks = backbone, blocks if is_trained else 1
+        self.is_trained = is_trained
+        self.has_tokens = (
+            type(backbone).__name__ == "VisionTransformer" and backbone.has_class_token
+        )
 
-    def forward(self, pixels: Tensor) -> Tensor:
+    def groups(self, pixels: Tensor) -> Groups:
         inputs = self.standardise(pixels)  # which also spreads grey over three channels
-        if not self.blocks:
-            return self.backbone(inputs)
+        if self.has_tokens:
+            return self._of_tokens(inputs)
+        if self.blocks == 1 or not hasattr(self.backbone, "forward_intermediates"):
+            return {LAST: [self.backbone(inputs)]}
+        last, stages = self.backbone.forward_intermediates(inputs, indices=None)
+        by_size = {maps.shape[2:]: maps for maps in stages}
+        earlier = pooled(list(by_size.values()), self.blocks)
+        return {ALL: earlier, LAST: [self.backbone.forward_head(last, pre_logits=True)]}
+
+    def _of_tokens(self, inputs: Tensor) -> Groups:
+        """Class token and mean patch of the last blocks, and with the maximum of each quarter."""
+        depth = len(self.backbone.blocks)
+        late = range(max(0, depth - self.blocks), depth)
+        quarters = {(depth * n - 1) // 4 for n in (1, 2, 3, 4)} if self.blocks > 1 else set()
+        indices = sorted({*late, *quarters})
         outputs = self.backbone.forward_intermediates(
             inputs,
-            indices=self.blocks,
+            indices=indices,
             return_prefix_tokens=True,
             norm=True,
             output_fmt="NLC",
             intermediates_only=True,
         )
-        return torch.cat([torch.cat([first[:, 0], rest.mean(1)], 1) for rest, first in outputs], 1)
-
-
-class Transferred(nn.Module):
-    """Features, centred and scaled, and the output layer."""
-
-    mean: Tensor
-    gain: Tensor
-
-    def __init__(self, features: Features, width: int, classes: int) -> None:
-        super().__init__()
-        self.features = features
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("gain", torch.ones(width))
-        self.head = Head(width, classes)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return self.head((self.features(pixels) - self.mean) * self.gain)
+        groups: Groups = {ALL: [], BLOCKS: [], LAST: []}
+        for index, (patches, first) in zip(indices, outputs, strict=True):
+            view = LAST if index == depth - 1 else BLOCKS if index in late else ALL
+            groups[view] += first[:, 0], patches.mean(1)
+            if index in quarters:
+                groups[ALL].append(patches.amax(1))
+        return groups
 
 
 def standardise_for(backbone: Any) -> Standardise:
@@ -131,7 +131,7 @@ def create(model: str, *, pretrained: bool, **options: Any) -> Any:
     try:
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # each library on the way has errors of its own
-        raise InputError(
+        raise UnavailableError(
             f"Cannot load the weights of {model} ({str(error).strip().partition(chr(10))[0]}). "
             "Connect to the internet once, give their file with --set weights=FILE.safetensors, "
             "or train from scratch with --model fastnet."

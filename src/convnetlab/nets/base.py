@@ -37,6 +37,11 @@ class Net(Settings):
     any_size: ClassVar[bool] = False
     """Whether one built net takes images of every size."""
 
+    @property
+    def is_trained(self) -> bool:
+        """Whether it starts from weights that were learned elsewhere."""
+        return False
+
     def build(self, shape: Shape, classes: int) -> nn.Module:
         raise NotImplementedError
 

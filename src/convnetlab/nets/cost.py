@@ -1,6 +1,7 @@
 """What a net costs, by layer."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from math import prod
@@ -8,14 +9,16 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_parameter_registration_hook
 
 from convnetlab.classifier import evaluating
-from convnetlab.device import free_host_bytes
+from convnetlab.device import Hardware, free_host_bytes
 from convnetlab.errors import TooLargeError
 from convnetlab.nets.base import Activation, Shape
 from convnetlab.nets.classic import MLP
 
 _BYTES_A_PARAMETER = 20  # the value, its gradient, two moments and a bf16 copy of the first two
+_BYTES_A_NEURON = {True: 8, False: 14}  # in bf16 or not: what a step keeps for its backward pass
 
 
 class LayerCost(NamedTuple):
@@ -43,6 +46,43 @@ def layer_costs(net: nn.Module, shape: Shape) -> list[LayerCost]:
                 hooks.enter_context(layer.register_forward_hook(partial(count, name)))
         net(next(net.parameters()).new_zeros(1, *shape))
     return costs
+
+
+@contextmanager
+def refusing_too_many_weights() -> Iterator[None]:
+    """Counts weights as layers are made, which is before their memory is first touched."""
+    count, free = 0, free_host_bytes()
+    refusal = (
+        f"This net has too many weights for the {free / 1e9:.1f} GB of memory that is free. "
+        "Make its layers narrower, or set a smaller size."
+    )
+
+    def add(_: nn.Module, __: str, parameter: nn.Parameter) -> None:
+        nonlocal count
+        count += 0 if parameter is None else parameter.numel()
+        if count * _BYTES_A_PARAMETER > free:
+            raise TooLargeError(refusal)
+
+    with register_module_parameter_registration_hook(add):
+        try:
+            yield
+        except RuntimeError as error:
+            if "allocate memory" in str(error) or "overflow" in str(error):
+                raise TooLargeError(refusal) from None
+            raise
+
+
+def check_batch(net: nn.Module, shape: Shape, batch: int, hardware: Hardware) -> None:
+    """Refuse a training step that the system would kill the process for."""
+    neurons = prod(shape) + sum(cost.neurons for cost in layer_costs(net, shape))
+    each, free = neurons * _BYTES_A_NEURON[hardware.bf16], hardware.free_bytes()
+    if batch * each > free:
+        fitting = free // each // 2
+        remedy = f"batch_size={fitting}" if fitting > 1 else "a smaller size"
+        raise TooLargeError(
+            f"A batch of {batch:,} images needs about {batch * each / 1e9:,.1f} GB of memory, and "
+            f"{free / 1e9:.1f} GB is free. Set {remedy}."
+        )
 
 
 def equal_mlp(net: nn.Module, shape: Shape, activation: Activation) -> nn.Module:

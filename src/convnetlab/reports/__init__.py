@@ -1,13 +1,30 @@
 """Self-contained HTML pages, drawn from stored results alone."""
 
+import base64
+import hashlib
+from importlib import resources
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from convnetlab.reports import run_page, study_page
+from convnetlab.audit import Audit
+from convnetlab.reports import data_page, run_page, study_page
 from convnetlab.run import Results
 from convnetlab.studies.results import Study, in_levels, in_points
 
 
-def page(subject: Results | Study) -> str:
+def page(subject: Results | Study | Audit) -> str:
+    if isinstance(subject, Study):
+        return render("study.html", **study_page.content(subject))
+    if isinstance(subject, Audit):
+        content = data_page.content(subject.findings, subject.pictures)
+        return render("check.html", audit=subject, **content)
+    # The page lets only this script run, so no name in it could ever become code.
+    script = (resources.files(__name__) / "templates" / "explorer.js").read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return render("run.html", script=script, script_digest=digest, **run_page.content(subject))
+
+
+def render(template: str, **content: object) -> str:
     templates = Environment(
         loader=PackageLoader(__name__),
         autoescape=True,
@@ -21,9 +38,7 @@ def page(subject: Results | Study) -> str:
         "points": in_points,
         "levels": in_levels,
     }
-    if isinstance(subject, Study):
-        return templates.get_template("study.html").render(study_page.content(subject))
-    return templates.get_template("run.html").render(run_page.content(subject))
+    return templates.get_template(template).render(content)
 
 
 def _percent(share: float | None, decimals: int = 1) -> str:

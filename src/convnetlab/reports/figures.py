@@ -1,24 +1,82 @@
 """Matplotlib figures. They hold no user's text: names stay in the page, where they are escaped."""
 
+import io
+import warnings
 from collections.abc import Mapping, Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from torch import Tensor
+
+from convnetlab.calibration import by_threshold, reliability
+from convnetlab.run import Results
+from convnetlab.stats import wilson_interval
 
 Rows = Sequence[Mapping[str, float]]
 
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#8a929c"  # safe for colour-blind readers
+COLOURS = BLUE, ORANGE, "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000"  # Okabe and Ito's
 
-_SPLITS = {"train": ("training", GREY), "val": ("validation", BLUE)}
+_SPLITS = {"train": ("training", GREY), "val": ("held out", BLUE)}
 _PROGRESS = {"epoch": "epochs", "step": "steps", "images": "training images"}
+
+
+class Plot(Figure):
+    """A figure that a notebook shows without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return figure_png(self, dpi=96)
+
+
+def figure_png(figure: Figure, dpi: int = 120) -> bytes:
+    buffer = io.BytesIO()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a class name in a script that the font lacks
+        figure.savefig(buffer, format="png", dpi=dpi)
+    return buffer.getvalue()
+
+
+def of_run(run: Results) -> dict[str, Figure]:
+    confidence, answers = run.evidence.test_probabilities.max(1)
+    right, by_members = answers == run.evidence.test_labels, run.metrics.get("by_members")
+    return {
+        **{name: learning_curve(run.history, name) for name in ("accuracy", "loss") if run.history},
+        **({"members": members_curve(by_members)} if by_members else {}),
+        "reliability": reliability_diagram(confidence, right),
+        "thresholds": threshold_curve(confidence, right),
+    }
+
+
+def reliability_diagram(confidence: Tensor, right: Tensor) -> Figure:
+    figure, axes = new_figure(4.4, 2.9, "Accuracy against confidence")
+    rows = reliability(confidence, right)
+    x, y = ([row[key] for row in rows] for key in ("confidence", "accuracy"))
+    bounds = (wilson_interval(round(r["accuracy"] * r["count"]), int(r["count"])) for r in rows)
+    axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
+    axes.vlines(x, *zip(*bounds, strict=True), color=BLUE, alpha=0.35, linewidth=3)
+    axes.plot(x, y, "o", color=BLUE, markersize=5)
+    axes.set(xlabel="confidence", xlim=(0, 1.02), ylim=(0, 1.03))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return figure
+
+
+def threshold_curve(confidence: Tensor, right: Tensor) -> Figure:
+    figure, axes = new_figure(4.4, 2.9, "Accuracy of the surest answers")
+    _, shares, accuracies = by_threshold(confidence, right)
+    axes.plot([0, *shares.tolist()], [accuracies[0], *accuracies.tolist()], color=BLUE)
+    axes.set(xlabel="share of the images kept", xlim=(0, 1))
+    axes.set_ylim(min(0.99, accuracies[shares >= 0.05].min().item()) - 0.005, 1.002)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    return figure
 
 
 def learning_curve(history: Rows, measure: str) -> Figure:
     """`measure` is `accuracy` or `loss`."""
-    figure, axes = new_figure(4.4, 2.9)
+    figure, axes = new_figure(4.4, 2.9, measure.capitalize())
     _draw_curves(axes, history, "epoch", measure)
-    axes.set_title(measure.capitalize(), loc="left", fontsize=10, fontweight="bold")
     axes.legend(frameon=False)
     return figure
 
@@ -48,14 +106,15 @@ def members_curve(curve: Rows) -> Figure:
     return figure
 
 
-def new_figure(width: float, height: float) -> tuple[Figure, Axes]:
-    figure = Figure((width, height))
+def new_figure(width: float, height: float, title: str = "") -> tuple[Figure, Axes]:
+    figure = Plot((width, height))
     left, bottom, top = 0.65 / width, 0.45 / height, 0.1 * (height > 2) + 0.03
     axes = figure.add_axes((left, bottom, 0.96 - left, 1 - bottom - top))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="#e6e9ed")
     axes.set_axisbelow(True)
     axes.tick_params(labelsize=9)
+    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
     return figure, axes
 
 

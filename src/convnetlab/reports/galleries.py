@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 import torch
+from matplotlib.figure import Figure
 from torch import Tensor
 
 from convnetlab.attacks.campaign import Attack
 from convnetlab.attacks.fooling import Fooling
 from convnetlab.data.imageset import ImageSet
 from convnetlab.reports import plates
+from convnetlab.reports.figures import figure_png
 from convnetlab.reports.pictures import enlarged, png
 
 _EXAMPLES = 8
@@ -24,23 +26,34 @@ def of_maps(names: Sequence[str], images: Tensor, maps: Tensor, method: str) -> 
 
 def of_attack(images: ImageSet, result: Attack) -> dict[str, bytes]:
     """The first few images whose answer the attack changed or, if it changed none, one attempt."""
-    changed = result.success & (result.logits.argmax(1) != result.clean_logits.argmax(1))
-    rows, files = changed.nonzero()[:_EXAMPLES, 0].tolist() or [0], {}
+    rows, files = fooled_rows(result)[:_EXAMPLES], {}
     for row, stem in zip(rows, _stems([images.names[row] for row in rows]), strict=True):
-        chances = torch.stack([result.clean_logits[row], result.logits[row]]).softmax(1)
-        figure = plates.before_and_after(
-            images.images[row], result.images[row], chances, images.classes
-        )
+        figure = attack_figure(result, row)
         files[f"{stem}-adversarial.png"] = png(result.images[row])
-        files[f"{stem}-figure.png"] = plates.figure_png(figure)
+        files[f"{stem}-figure.png"] = figure_png(figure)
     return files
 
 
-def of_fooling(result: Fooling, classes: Sequence[str]) -> tuple[bytes, bytes]:
-    """The image, and its figure."""
+def fooled_rows(result: Attack) -> list[int]:
+    changed = result.success & (result.logits.argmax(1) != result.clean_logits.argmax(1))
+    return changed.nonzero()[:, 0].tolist() or [0]
+
+
+def attack_figure(result: Attack, row: int) -> Figure:
+    chances = torch.stack([result.clean_logits[row], result.logits[row]]).softmax(1)
+    return plates.before_and_after(
+        result.originals[row], result.images[row], chances, result.classes
+    )
+
+
+def fooling_figure(result: Fooling) -> Figure:
     chances = torch.stack([result.start_logits, result.logits]).softmax(1)
-    figure = plates.before_and_after(result.start, result.image, chances, classes)
-    return png(result.image), plates.figure_png(figure)
+    return plates.before_and_after(result.start, result.image, chances, result.classes)
+
+
+def of_fooling(result: Fooling) -> tuple[bytes, bytes]:
+    """The image, and its figure."""
+    return png(result.image), figure_png(fooling_figure(result))
 
 
 def _stems(names: Sequence[str]) -> list[str]:

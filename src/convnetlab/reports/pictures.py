@@ -12,6 +12,8 @@ from torch import Tensor
 
 from convnetlab.pixels import as_bytes
 
+_LARGEST_LOSSLESS, _LARGEST_SHOWN = 36, 320
+
 
 def figure_url(figure: Figure) -> str:
     buffer = io.BytesIO()
@@ -26,10 +28,20 @@ def image_url(image: Tensor) -> str:
     return _url("image/png", png(image))
 
 
+def compact_url(image: Tensor) -> str:
+    """For looking at. Only a tiny image, whose every pixel shows, is kept without loss."""
+    if max(image.shape[1:]) <= _LARGEST_LOSSLESS:
+        return image_url(image)
+    picture, buffer = _as_picture(image), io.BytesIO()
+    picture.thumbnail((_LARGEST_SHOWN, _LARGEST_SHOWN))
+    picture.save(buffer, "JPEG", quality=85)
+    return _url("image/jpeg", buffer.getvalue())
+
+
 def png(image: Tensor) -> bytes:
     """An image (C, H, W), of bytes or in [0, 1], without loss."""
     buffer = io.BytesIO()
-    Image.fromarray(as_bytes(image).permute(1, 2, 0).squeeze(2).numpy()).save(buffer, "PNG")
+    _as_picture(image).save(buffer, "PNG")
     return buffer.getvalue()
 
 
@@ -43,6 +55,10 @@ def filter_urls(filters: list[Any]) -> list[str]:
     """Zero is mid-grey, and each filter has the whole range to itself."""
     weights = (torch.tensor(one) for one in filters if len(one) in {1, 3})
     return [image_url(0.5 + one / (2 * one.abs().max() + 1e-9)) for one in weights]
+
+
+def _as_picture(image: Tensor) -> Image.Image:
+    return Image.fromarray(as_bytes(image).permute(1, 2, 0).squeeze(2).numpy())
 
 
 def _url(media_type: str, content: bytes) -> str:

@@ -1,7 +1,5 @@
 """Pictures of saliency maps and of attacks."""
 
-import io
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -13,7 +11,7 @@ from matplotlib.ticker import PercentFormatter
 from torch import Tensor
 
 from convnetlab.pixels import as_float, with_channels
-from convnetlab.reports.figures import BLUE, GREY, ORANGE, new_figure
+from convnetlab.reports.figures import BLUE, GREY, ORANGE, Plot, new_figure
 from convnetlab.stats import wilson_interval
 
 _BARS = 5
@@ -46,7 +44,7 @@ def before_and_after(
     before: Tensor, after: Tensor, probabilities: Tensor, classes: Sequence[str]
 ) -> Figure:
     """Original, magnified difference and result, with the probabilities before and after."""
-    figure = Figure((11, 2.9), layout="constrained")
+    figure = Plot((11, 2.9), layout="constrained")
     *frames, bars = figure.subplots(1, 4, width_ratios=(1, 1, 1, 1.2))
     difference, factor = magnified_difference(before, after)
     titles = "original", f"difference × {factor:.3g}", "result"
@@ -68,7 +66,7 @@ def before_and_after(
 
 def robustness(budgets: Sequence[float], standing: Tensor, norm: str = "linf") -> Figure:
     """Accuracy against ε with its 95% interval, from who stands at each budget, (budgets, N)."""
-    figure, axes = new_figure(4.4, 2.9)
+    figure, axes = new_figure(4.4, 2.9, f"Accuracy on {standing.shape[1]:,} images under attack")
     counts, total = standing.sum(1).tolist(), standing.shape[1]
     x = [255 * budget for budget in budgets] if norm == "linf" else budgets
     low, high = zip(*(wilson_interval(count, total) for count in counts), strict=True)
@@ -77,13 +75,12 @@ def robustness(budgets: Sequence[float], standing: Tensor, norm: str = "linf") -
     axes.set(
         xlabel="ε, in levels of 255" if norm == "linf" else "ε, as an L2 length", ylim=(0, 1.02)
     )
-    axes.set_title(f"Accuracy on {total:,} images under attack", loc="left", fontsize=10)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 
 def map_check(curves: Mapping[str, Sequence[float]]) -> Figure:
-    figure = Figure((8, 2.9), layout="constrained")
+    figure = Plot((8, 2.9), layout="constrained")
     for axes, name in zip(
         figure.subplots(1, 2, sharey=True), ("deletion", "insertion"), strict=True
     ):
@@ -95,15 +92,20 @@ def map_check(curves: Mapping[str, Sequence[float]]) -> Figure:
     return figure
 
 
-def figure_png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # a class name in a script that the font lacks
-        figure.savefig(buffer, format="png", dpi=120)
-    return buffer.getvalue()
+def contact_sheet(
+    images: Sequence[Tensor], titles: Sequence[str], columns: int = 8, side: float = 1.35
+) -> Figure:
+    columns = max(1, min(columns, len(images)))
+    rows = max(1, -(-len(images) // columns))
+    figure = Plot((side * columns, 1.2 * side * rows), layout="constrained")
+    for place, (image, title) in enumerate(zip(images, titles, strict=True), 1):
+        _show(figure.add_subplot(rows, columns, place), image, title, size=8)
+    return figure
 
 
-def _show(axes: Axes, image: Tensor, title: str) -> None:
-    axes.imshow(as_float(image).expand(3, -1, -1).permute(1, 2, 0).numpy(), interpolation="nearest")
-    axes.set_title(title, fontsize=10)
+def _show(axes: Axes, image: Tensor, title: str, size: int = 10) -> None:
+    axes.imshow(
+        as_float(image).cpu().expand(3, -1, -1).permute(1, 2, 0).numpy(), interpolation="nearest"
+    )
+    axes.set_title(title, fontsize=size, parse_math=False)
     axes.axis("off")

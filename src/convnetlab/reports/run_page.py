@@ -1,57 +1,72 @@
 """What the page of a run shows."""
 
+from collections import Counter
+from math import sqrt
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from convnetlab.calibration import by_threshold
 from convnetlab.inspection import saliency_method
-from convnetlab.metrics import confusion_matrix
-from convnetlab.reports import figures, plates
-from convnetlab.reports.pictures import figure_url, image_url
+from convnetlab.metrics import confusions
+from convnetlab.reports import data_page, figures, plates
+from convnetlab.reports.advice import advise
+from convnetlab.reports.pictures import compact_url, figure_url
 from convnetlab.run import Inspection, Results
 
-_MISTAKES = 24
 _PAIRS = 10
-_CLASSES_IN_A_TABLE = 25
+_MOST_CELLS = 6000
+_THRESHOLDS = 0, 0.5, 0.7, 0.9, 0.99
 
 
 def content(run: Results) -> dict[str, Any]:
-    record, evidence, recipe = run.record, run.evidence, run.recipe
+    record, evidence = run.record, run.evidence
     confidence, predicted = evidence.test_probabilities.max(1)
-    matrix = confusion_matrix(predicted, evidence.test_labels, len(record.classes))
-    curves = [figures.learning_curve(run.history, m) for m in ("accuracy", "loss") if run.history]
-    mistakes = [
+    labels, right = evidence.test_labels, predicted == evidence.test_labels
+    cells, sizes = confusions(predicted, labels), Counter(labels.tolist())
+    pictures = [
         {
-            "url": image_url(picture),
+            "url": compact_url(picture),
             "name": record.data.split["test"][row],
-            "truth": record.classes[evidence.test_labels[row]],
-            "answer": record.classes[predicted[row]],
+            "truth": int(labels[row]),
+            "answer": int(predicted[row]),
             "confidence": confidence[row].item(),
         }
-        for row, picture in zip(
-            evidence.pictured_rows.tolist()[:_MISTAKES], evidence.pictures, strict=False
-        )
+        for row, picture in zip(evidence.pictured_rows.tolist(), evidence.pictures, strict=True)
     ]
-    by_members = run.metrics.get("by_members")
-    shares = matrix / matrix.sum(1, keepdim=True).clamp_min(1)
-    as_table = len(matrix) <= _CLASSES_IN_A_TABLE
+    thresholds, shares, accuracies = by_threshold(confidence, right)
+    places = {least: int((thresholds >= least).sum()) - 1 for least in _THRESHOLDS}
+    by_class = [
+        row | {"place": place, "trained_on": record.data.train_class_counts[place]}
+        for place, row in enumerate(run.metrics["by_class"])
+    ]
     return {
         "record": record,
         "metrics": run.metrics,
         "model": run.model_name,
-        "recipe": recipe.toml() if recipe else "",
-        "curves": [figure_url(figure) for figure in curves],
-        "members_curve": figure_url(figures.members_curve(by_members)) if by_members else "",
-        "matrix": matrix.tolist() if as_table else None,
-        "shades": _shades(shares).tolist() if as_table else None,
-        "matrix_url": "" if as_table else image_url(_colours(shares)),
-        "pairs": _commonest_confusions(matrix, record.classes),
-        "errors": int(matrix.sum() - matrix.trace()),
-        "mistakes": mistakes,
+        "recipe": run.recipe_text(),
+        "advice": advise(run),
+        "plots": {name: figure_url(figure) for name, figure in figures.of_run(run).items()},
+        "by_class": sorted(by_class, key=lambda row: row["recall"] if row["count"] else 2),
+        "cells": {
+            cell: (count, round(sqrt(count / sizes[cell[0]]), 2))  # the root lets rare ones show
+            for cell, count in list(cells.items())[:_MOST_CELLS]
+        },
+        "counts": [[*cell, count] for cell, count in cells.items()],
+        "pairs": [(*cell, count) for cell, count in cells.items() if cell[0] != cell[1]][:_PAIRS],
+        "errors": int((~right).sum()),
+        "pictures": sorted(pictures, key=_mistakes_first),
+        "thresholds": [
+            (least, shares[at].item(), accuracies[at].item())
+            for least, at in places.items()
+            if at >= 0
+        ],
+        "mean_confidence": confidence.mean().item(),
         "inspection": run.inspection and _inspection(run, run.inspection),
-        "blocky": max(evidence.pictures.shape[2:]) <= 64,
+        **data_page.content(record.findings, evidence.finding_pictures),
     }
+
+
+def _mistakes_first(picture: dict[str, Any]) -> tuple[bool, float]:
+    return picture["truth"] == picture["answer"], -picture["confidence"]
 
 
 def _inspection(run: Results, found: Inspection) -> dict[str, Any]:
@@ -65,8 +80,8 @@ def _inspection(run: Results, found: Inspection) -> dict[str, Any]:
         "curve": figure_url(plates.robustness((found.levels / 255).tolist(), found.standing)),
         "maps": [
             {
-                "image": image_url(image),
-                "overlay": image_url(plates.overlay(image, saliency)),
+                "image": compact_url(image),
+                "overlay": compact_url(plates.overlay(image, saliency)),
                 "truth": classes[evidence.test_labels[row]],
                 "answer": classes[evidence.test_probabilities[row].argmax()],
             }
@@ -81,32 +96,11 @@ def _inspection(run: Results, found: Inspection) -> dict[str, Any]:
         difference, factor = plates.magnified_difference(before, after)
         content["example"] = {
             "pictures": {
-                "original": image_url(before),
-                f"difference × {factor:.0f}": image_url(difference),
-                "result": image_url(after),
+                "original": compact_url(before),
+                f"difference × {factor:.0f}": compact_url(difference),
+                "result": compact_url(after),
             },
             "levels": int((after.int() - before).abs().max()),
             "bars": [(classes[k], *chances[:, k].tolist()) for k in plates.likeliest(chances)],
         }
     return content
-
-
-def _commonest_confusions(matrix: Tensor, classes: tuple[str, ...]) -> list[tuple[str, str, int]]:
-    counts, places = matrix.clone().fill_diagonal_(0).flatten().sort(descending=True, stable=True)
-    return [
-        (classes[place // len(classes)], classes[place % len(classes)], count)
-        for count, place in zip(counts[:_PAIRS].tolist(), places[:_PAIRS].tolist(), strict=True)
-        if count
-    ]
-
-
-def _shades(shares: Tensor) -> Tensor:
-    return shares.sqrt()  # so that rare mistakes show
-
-
-def _colours(shares: Tensor) -> Tensor:
-    right, wrong = (
-        torch.tensor(list(bytes.fromhex(colour[1:]))).view(3, 1, 1) / 255
-        for colour in (figures.BLUE, figures.ORANGE)
-    )
-    return 1 - _shades(shares) * (1 - torch.where(torch.eye(len(shares)).bool(), right, wrong))

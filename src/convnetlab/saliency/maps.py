@@ -12,11 +12,27 @@ from torch import Tensor, nn
 from convnetlab import progress
 from convnetlab.augment import each
 from convnetlab.errors import InputError, unknown
-from convnetlab.gradients.arguments import Classes, as_pixels, classes_to_explain
+from convnetlab.gradients.arguments import Classes, as_pixels, class_names, classes_to_explain
 from convnetlab.gradients.engine import Engine, class_score, log_odds_against
+from convnetlab.notebook import Displayable
 from convnetlab.pixels import size_of
 from convnetlab.saliency.gradcam import gradcam
 from convnetlab.seeding import stream
+
+
+class Maps(Tensor, Displayable):
+    """A tensor (N, H, W) that also knows its images. Whatever is made from it is a plain one."""
+
+    images: Tensor
+    titles: list[str]
+
+    __torch_function__ = nn.Parameter.__torch_function__
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: object) -> Tensor:
+        return self.clone()
 
 
 def gradient(engine: Engine, pixels: Tensor, classes: Tensor) -> Tensor:
@@ -114,7 +130,7 @@ def explain(
     *,
     method: str = "gradient",
     **options: Any,
-) -> Tensor:
+) -> Maps:
     """Maps (N, H, W) of the evidence for `target`, by default for the model's own answer."""
     check_method(method, options)
     pixels = as_pixels(images)
@@ -126,7 +142,12 @@ def explain(
         for rows in torch.arange(len(pixels)).split(4 * engine.batch_size):
             maps.append(METHODS[method](engine, pixels[rows], classes[rows], **options))
             advance(len(rows))
-    return torch.cat(maps).contiguous().to(home)
+    result, names = (
+        torch.cat(maps).contiguous().to(home).as_subclass(Maps),
+        class_names(model, engine),
+    )
+    result.images, result.titles = pixels.to(home), [names[k] for k in classes.tolist()]
+    return result
 
 
 def check_method(method: str, options: dict[str, Any]) -> None:

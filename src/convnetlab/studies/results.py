@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from convnetlab.files import csv_text, write_files
+from convnetlab.notebook import Displayable
 from convnetlab.run import FORMAT_VERSION, read_versioned
 from convnetlab.settings import Settings
 
@@ -74,7 +75,7 @@ _DETAILS = {"settings", "layers", "history", "filters"}
 
 
 @dataclass(eq=False, repr=False)
-class Study:
+class Study(Displayable):
     summary: Summary
     path: Path | None = None
 

@@ -1,16 +1,17 @@
 """Running a study's trials: those that are not yet on the shelf."""
 
-from collections.abc import Callable, Iterator, Sequence
+import shutil
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, as_completed
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from convnetlab import progress
+from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
-from convnetlab.device import Hardware
+from convnetlab.destination import claim
 from convnetlab.errors import InputError, TooLargeError
 from convnetlab.files import check_writable, holds_files
-from convnetlab.nets.custom import UsersModel
 from convnetlab.recipe import Recipe
 from convnetlab.studies.plan import Plan
 from convnetlab.studies.results import Study
@@ -28,19 +29,30 @@ def check_study_folder(folder: Path) -> None:
 
 
 def run_study(
-    plan: Plan,
-    data: Splits,
-    hardware: Hardware,
-    module: UsersModel | None,
-    folder: Path | None,
-    executor: Executor | None,
+    plan: Plan, data: Splits, conditions: Conditions, folder: Path | None, executor: Executor | None
+) -> Study:
+    if folder is None:
+        return _run(plan, data, conditions, None, executor)
+    check_study_folder(folder)
+    with claim(folder) as checkpoints:
+        # An executor's workers may be on other machines, so their runs start afresh.
+        conditions = conditions if executor else replace(conditions, checkpoints=checkpoints)
+        study = _run(
+            plan, data, conditions, Shelf(folder / TRIALS, data, conditions.module), executor
+        )
+        (folder / TRIALS).mkdir(exist_ok=True)
+        study.save(folder)
+    return study
+
+
+def _run(
+    plan: Plan, data: Splits, conditions: Conditions, shelf: Shelf | None, executor: Executor | None
 ) -> Study:
     jobs = {
         (variant, repeat): Job(recipe, plan.seed(variant, repeat), plan.budgets)
         for repeat in range(plan.seeds)
         for variant, recipe in plan.variants.items()
     }
-    shelf = Shelf(folder / TRIALS, data, module) if folder else None
     trials = {job: trial for job in jobs.values() if shelf and (trial := shelf.get(job))}
     waiting = [job for job in dict.fromkeys(jobs.values()) if job not in trials]
 
@@ -48,43 +60,41 @@ def run_study(
     refused: dict[Recipe, str] = {}
     for recipe in dict.fromkeys(job.recipe for job in waiting):
         try:
-            seconds[recipe] = rehearse(recipe, data, hardware, module)
+            seconds[recipe] = rehearse(recipe, data, replace(conditions, checkpoints=None))
         except TooLargeError as error:
             refused[recipe] = str(error)
     waiting = [job for job in waiting if job.recipe not in refused]
     expected = sum(seconds[job.recipe] for job in waiting)
     kept = f", {len(trials)} of them already done" if trials else ""
+    where = "of work in all" if executor else f"on {conditions.hardware}"
     progress.say(
         f"{len(plan.variants)} variants × {plan.seeds} seeds: {len(jobs)} runs{kept}. "
-        f"Expect about {in_words(expected)}{' of work in all' if executor else ''} on {hardware}."
+        f"Expect about {in_words(expected)} {where}."
     )
 
-    work = partial(run_trial, data=data, hardware=hardware, module=module)
     with progress.bar("Study", expected) as advance:
-        for job, trial in _as_they_finish(work, waiting, executor):
+        for job, trial in _as_they_finish(waiting, data, conditions, executor):
             trials[job] = trial
             if shelf:
                 shelf.put(job, trial)
+            if conditions.checkpoints:
+                shutil.rmtree(conditions.checkpoints / job.digest(), ignore_errors=True)
             advance(seconds[job.recipe])
 
     outcomes = {
         variant: refused.get(recipe) or [trials[jobs[variant, n]] for n in range(plan.seeds)]
         for variant, recipe in plan.variants.items()
     }
-    study = summarise(plan, data, outcomes)
-    if folder:
-        (folder / TRIALS).mkdir(parents=True, exist_ok=True)
-        study.save(folder)
-    return study
+    return summarise(plan, data, outcomes)
 
 
 def _as_they_finish(
-    work: Callable[[Job], Trial], jobs: Sequence[Job], executor: Executor | None
+    jobs: Sequence[Job], data: Splits, conditions: Conditions, executor: Executor | None
 ) -> Iterator[tuple[Job, Trial]]:
     if executor is None:
-        yield from ((job, work(job)) for job in jobs)
+        yield from ((job, run_trial(job, data, conditions)) for job in jobs)
         return
-    futures = {executor.submit(work, job): job for job in jobs}
+    futures = {executor.submit(run_trial, job, data, conditions): job for job in jobs}
     try:
         for future in as_completed(futures):
             yield futures[future], future.result()

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from convnetlab.data.imageset import Splits
 from convnetlab.ensembles import accuracy_by_members
+from convnetlab.metrics import mean_rows
 from convnetlab.recipe import Recipe
 from convnetlab.run import library_versions
 from convnetlab.stats import effect_interval
@@ -32,7 +33,7 @@ def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Stud
     by_members: list[dict[str, float]] = []
     if plan.ensemble and finished:
         by_seed = torch.stack(list(test.values()), 1)
-        by_members = _mean_rows([accuracy_by_members(each, data.test.labels) for each in by_seed])
+        by_members = mean_rows([accuracy_by_members(each, data.test.labels) for each in by_seed])
         facts[ENSEMBLE] = _ensemble_facts([facts[name] for name in finished])
         test[ENSEMBLE], val[ENSEMBLE] = by_seed.mean(1), torch.stack(list(val.values())).mean(0)
 
@@ -93,7 +94,7 @@ def _facts(recipe: Recipe, outcome: Outcome) -> dict[str, Any]:
         return facts | {"verdict": "diverged", "note": note}
     costs = [trial.facts["cost"] for trial in outcome]
     histories = [trial.facts["history"] for trial in outcome]
-    [last] = _mean_rows([history[-1:] for history in histories])
+    [last] = mean_rows([history[-1:] or [{}] for history in histories])
     if recipe.training and recipe.training.copies > 1:
         equal = "steps" if recipe.training.schedule.steps else "epochs"
         facts["note"] = (
@@ -108,8 +109,8 @@ def _facts(recipe: Recipe, outcome: Outcome) -> dict[str, Any]:
         "images": costs[0]["training_images"],
         "steps": last.get("step"),
         "epochs": last.get("epoch"),
-        "train_accuracy": last["train_accuracy"],
-        "history": _mean_rows(histories),
+        "train_accuracy": last.get("train_accuracy"),
+        "history": mean_rows(histories),
         "filters": outcome[0].facts["filters"],
     }
 
@@ -118,11 +119,3 @@ def _ensemble_facts(members: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     summed = ("parameters", "multiply_adds", "training_seconds")
     note = f"The mean of the {len(members)} nets' probabilities."
     return {"note": note} | {key: sum(member[key] for member in members) for key in summed}
-
-
-def _mean_rows(tables: Sequence[Sequence[Mapping[str, float]]]) -> list[dict[str, float]]:
-    """The mean of tables of one shape, as far as the shortest of them goes."""
-    return [
-        {key: fmean(row[key] for row in rows) for key in rows[0]}
-        for rows in zip(*tables, strict=False)
-    ]

@@ -9,11 +9,10 @@ from functools import partial
 import torch
 
 from convnetlab import progress
-from convnetlab.blueprint import Blueprint
+from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
-from convnetlab.device import Hardware
 from convnetlab.errors import DivergedError
-from convnetlab.nets.custom import UsersModel
+from convnetlab.learn import prepare
 from convnetlab.recipe import Recipe
 from convnetlab.train.loop import CHECKS, train
 from convnetlab.train.monitor import TRAINING_IMAGES_CHECKED
@@ -21,13 +20,11 @@ from convnetlab.train.monitor import TRAINING_IMAGES_CHECKED
 _FEW, _MORE = 2, 10
 
 
-def rehearse(recipe: Recipe, data: Splits, hardware: Hardware, module: UsersModel | None) -> float:
+def rehearse(recipe: Recipe, data: Splits, conditions: Conditions) -> float:
     """The seconds to expect. A recipe that cannot run on this data raises its error here."""
     images, training = recipe.sample.of(data.train, seed=0), recipe.training
-    batch = images.take(
-        torch.arange(len(images)) < (training.schedule.batch_size if training else 16)
-    )
-    model = Blueprint.draw(recipe, data).initialise(batch, 0, module).to(hardware.device)
+    batch = images.take(slice(training.schedule.batch_size if training else 16))
+    _, model = prepare(recipe, replace(data, train=batch), conditions)
     predicting = min(_seconds(partial(model.sweep, model, batch.images)) for _ in range(2))
     predictions = len(data.val) + len(data.test)
     if not training:
@@ -40,14 +37,16 @@ def rehearse(recipe: Recipe, data: Splits, hardware: Hardware, module: UsersMode
         )
         brief = replace(training, schedule=schedule)
         with progress.quiet(), suppress(DivergedError):
-            return _seconds(lambda: train(model, brief, examples, batch, 0, hardware))
+            return _seconds(
+                lambda: train(model, brief, replace(data, train=examples, val=batch), conditions)
+            )
         return 0
 
     steps(_FEW)  # the first steps are slow
     per_step = max(0, steps(_MORE) - steps(_FEW)) / (_MORE - _FEW)
     total = training.schedule.total_steps(len(images) * training.copies)
     predictions += CHECKS * (len(data.val) + min(len(images), TRAINING_IMAGES_CHECKED))
-    return per_step * total + predicting / len(batch) * predictions
+    return (per_step * total + predicting / len(batch) * predictions) * (1 + recipe.sample.folds)
 
 
 def in_words(seconds: float) -> str:

@@ -1,27 +1,28 @@
 """One run of a study: what it takes, what it leaves, and how that is kept."""
 
 import hashlib
-import inspect
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
+from torch import Tensor, nn
 
 from convnetlab.attacks.campaign import robustness_curve
+from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
-from convnetlab.device import Hardware
+from convnetlab.destination import WEIGHTS
 from convnetlab.errors import DivergedError
 from convnetlab.files import as_path, write_files
 from convnetlab.fitting import examine
 from convnetlab.learn import learn
 from convnetlab.nets.custom import UsersModel, UsersNet
-from convnetlab.nets.parameters import first_convolution
+from convnetlab.nets.parameters import digest_of, first_convolution
+from convnetlab.nets.sources import EarlierRun
 from convnetlab.recipe import Recipe
 from convnetlab.run import tensor_bytes
 from convnetlab.seeding import global_stream
@@ -36,6 +37,10 @@ class Job:
     seed: int
     budgets: tuple[float, ...] = ()
 
+    def digest(self) -> str:
+        facts = json.dumps([self.recipe.settings(), self.seed, self.budgets], sort_keys=True)
+        return hashlib.sha256(facts.encode()).hexdigest()[:24]
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:
@@ -45,13 +50,16 @@ class Trial:
     val_probabilities: Tensor = field(default_factory=lambda: torch.empty(0))
 
 
-def run_trial(job: Job, data: Splits, hardware: Hardware, module: UsersModel | None) -> Trial:
+def run_trial(job: Job, data: Splits, conditions: Conditions) -> Trial:
     """Depends on nothing but its arguments, so any executor can run it anywhere."""
+    checkpoints = conditions.checkpoints and conditions.checkpoints / job.digest()
     try:
-        learned = learn(job.recipe, data, job.seed, hardware, module)
+        learned = learn(
+            job.recipe, data, replace(conditions, seed=job.seed, checkpoints=checkpoints)
+        )
     except DivergedError as error:
         return Trial({"problem": str(error)})
-    probabilities, cost = examine(learned, data.test, hardware)
+    probabilities, cost = examine(learned, data.test)
     layer = first_convolution(learned.model)
     filters = (
         layer.weight[:_FILTERS_KEPT].cpu().double().round(decimals=3).tolist() if layer else []
@@ -61,7 +69,7 @@ def run_trial(job: Job, data: Splits, hardware: Hardware, module: UsersModel | N
         sample = data.test.sample(_IMAGES_ATTACKED, 0, "attacked")
         standing, _ = robustness_curve(learned.model, sample.images, sample.labels, job.budgets)
         facts["standing"] = standing.int().tolist()
-    return Trial(facts, probabilities, learned.val_probabilities)
+    return Trial(facts, probabilities, learned.val_probabilities(data))
 
 
 class Shelf:
@@ -69,21 +77,9 @@ class Shelf:
 
     def __init__(self, folder: Path, data: Splits, module: UsersModel | None) -> None:
         self.folder = folder
-        self._digest = hashlib.sha256(repr((version("convnetlab"), data.classes)).encode())
-        for _, images in data.items():
-            self._digest.update(repr(images.images.shape).encode())
-            self._digest.update(torch.stack([images.fingerprints, images.labels]).numpy().data)
-        if module:
-            with global_stream(0, "initialisation"):
-                net = UsersNet(module).module
-            self._digest.update(repr(net).encode() + tensor_bytes(net.state_dict()))
-            for layer in net.modules():
-                plain = {
-                    k: v for k, v in vars(layer).items() if isinstance(v, int | float | str | tuple)
-                }
-                self._digest.update(repr(plain).encode())
-                with suppress(OSError, TypeError):  # the source is not always at hand
-                    self._digest.update(inspect.getsource(type(layer).forward).encode())
+        with global_stream(0, "initialisation"):
+            net = UsersNet(module) if module else nn.Identity()
+        self._digest = hashlib.sha256(digest_of(net, version("convnetlab"), data.digest()).encode())
 
     def get(self, job: Job) -> Trial | None:
         """A file that is missing or damaged only means that the trial runs again."""
@@ -98,8 +94,10 @@ class Shelf:
 
     def _path(self, job: Job) -> Path:
         digest, settings = self._digest.copy(), job.recipe.settings()
-        digest.update(json.dumps([settings, job.seed, job.budgets], sort_keys=True).encode())
-        for name in (settings.get("filters"), settings.get("weights")):
+        digest.update(job.digest().encode())
+        net = job.recipe.net
+        source = str(as_path(net.folder) / WEIGHTS) if isinstance(net, EarlierRun) else None
+        for name in (settings.get("filters"), settings.get("weights"), source):
             if isinstance(name, str) and as_path(name).is_file():
                 digest.update(as_path(name).read_bytes())
         return self.folder / f"{digest.hexdigest()[:24]}.safetensors"

@@ -1,7 +1,9 @@
 """Drawing batches."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from itertools import count, islice
+from math import ceil
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,11 +11,24 @@ from torch import Tensor
 
 from convnetlab.classifier import Classifier
 from convnetlab.data.imageset import ImageSet
-from convnetlab.data.mapped import gather
+from convnetlab.data.mapped import collect, gather, portions
 from convnetlab.device import Hardware
-from convnetlab.pixels import channels_last, resize
+from convnetlab.optim.schedule import Schedule
+from convnetlab.pixels import Size, channels_last, resize
 from convnetlab.regularisers.base import Batch, Context, Regulariser
 from convnetlab.seeding import stream
+
+_SHARE_WITH_VAL = 0.15
+
+
+class Step(NamedTuple):
+    number: int
+    epoch: int
+    order: Tensor
+    """Of the whole epoch."""
+    rows: Tensor
+    opens_epoch: bool
+    closes_epoch: bool
 
 
 class Examples:
@@ -23,26 +38,44 @@ class Examples:
         self,
         model: Classifier,
         images: ImageSet,
+        late: int,
+        schedule: Schedule,
         regularisers: list[tuple[Regulariser, Context]],
         hardware: Hardware,
     ) -> None:
+        """The last `late` of the images join in only for the last epochs."""
+        originals = len(images)
         if model.framing.size[0] < model.input_size[0]:
-            images = replace(images, images=resize(images.images, model.framing.size))
+            smaller = (resize(part, model.framing.size) for part in portions(images.images))
+            images = ImageSet(collect(smaller, originals), images.labels, images.classes)
         for regulariser, context in regularisers:
             images = regulariser.examples(images, context)
         self.device, self.classes = hardware.device, len(model.classes)
         self.images = hardware.hold(channels_last(images.images))
         self.labels = images.labels.to(self.device)
+        self._is_early = torch.arange(len(images)) % originals < originals - late
 
-    def __len__(self) -> int:
-        return len(self.labels)
+        early = int(self._is_early.sum())
+        self.batches, self.total = schedule.batches(early), schedule.total_steps(early)
+        self.epochs = ceil(self.total / self.batches)
+        late_epochs = max(1, round(_SHARE_WITH_VAL * self.epochs)) if late else 0
+        self.early_epochs = max(1, self.epochs - late_epochs)
 
-    def orders(self, seed: int) -> Iterator[Tensor]:
-        """A new shuffle for each epoch."""
-        generator = stream(seed, "order")
-        while True:
-            yield torch.randperm(len(self), generator=generator).to(self.device)
+    def steps(self, seed: int, first: int) -> Iterator[Step]:
+        """Each epoch is a new shuffle. Starting later gives the same steps from there on."""
+        return islice(self._all_steps(stream(seed, "order")), first, self.total)
 
-    def batch(self, rows: Tensor, size: tuple[int, int], epoch: int) -> Batch:
-        images = resize(gather(self.images, rows).to(self.device), size)
-        return Batch(images, F.one_hot(self.labels[rows], self.classes).float(), rows, epoch)
+    def batch(self, step: Step, size: Size) -> Batch:
+        images = resize(gather(self.images, step.rows).to(self.device), size)
+        targets = F.one_hot(self.labels[step.rows], self.classes).float()
+        return Batch(images, targets, step.rows, step.epoch)
+
+    def _all_steps(self, generator: torch.Generator) -> Iterator[Step]:
+        for epoch in count():
+            order = torch.randperm(len(self.labels), generator=generator)
+            order = order[self._is_early[order]] if epoch < self.early_epochs else order
+            order = order.to(self.device)
+            for place, rows in enumerate(order.tensor_split(self.batches)):
+                number = epoch * self.batches + place
+                closes = place == self.batches - 1 or number == self.total - 1
+                yield Step(number, epoch, order, rows, place == 0, closes)

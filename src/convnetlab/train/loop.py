@@ -1,94 +1,131 @@
 """The one training loop."""
 
 from contextlib import ExitStack
-from math import ceil
+from dataclasses import dataclass
+from math import ceil, prod
 
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-from convnetlab import progress
+from convnetlab import clock, progress
 from convnetlab.classifier import Classifier
-from convnetlab.data.imageset import ImageSet
+from convnetlab.conditions import Conditions
+from convnetlab.data.imageset import Splits
 from convnetlab.data.mapped import gather
-from convnetlab.device import Hardware, at_least_fp32, repeatable
-from convnetlab.nets.parameters import set_training_mode
+from convnetlab.device import at_least_fp32, repeatable
+from convnetlab.metrics import History
+from convnetlab.nets.parameters import digest_of, set_training_mode
 from convnetlab.optim.levenberg import LevenbergOptimizer
 from convnetlab.pixels import as_float, channels_last
 from convnetlab.recipe import Training
 from convnetlab.regularisers.base import Context
 from convnetlab.seeding import global_stream, stream
 from convnetlab.train.averaging import Average
+from convnetlab.train.checkpoint import Checkpoint
 from convnetlab.train.examples import Examples
-from convnetlab.train.monitor import History, Monitor, require_finite
+from convnetlab.train.monitor import Monitor, require_finite
+from convnetlab.train.team import Assignment, current_team
 
 CHECKS = 12
+
+
+@dataclass(frozen=True)
+class Trained:
+    history: History
+    before_val: dict[str, Tensor]
+    """If the validation images joined in: the net's weights just before."""
+    cut_short: bool
+    """By a deadline."""
 
 
 def train(
     model: Classifier,
     training: Training,
-    images: ImageSet,
-    val: ImageSet,
-    seed: int,
-    hardware: Hardware,
-) -> History:
-    """Train `model` in place."""
-    net, schedule, device = model.to(hardware.device).net, training.schedule, hardware.device
+    data: Splits,
+    conditions: Conditions,
+    *,
+    use_val: bool = False,
+) -> Trained:
+    """Train `model` in place. With `use_val`, the validation images join in for the last epochs."""
+    seed, hardware, device = conditions.seed, conditions.hardware, conditions.hardware.device
+    net, schedule = model.to(device).net, training.schedule
     regularisers = [
         (regulariser, Context(net, stream(seed, type(regulariser).__name__, device)))
         for regulariser in training.regularisers
     ]
-    examples = Examples(model, images, regularisers, hardware)
-    monitor = Monitor(model, schedule, images, val, seed)
+    images, late = (data.pool, len(data.val)) if use_val else (data.train, 0)
+    examples = Examples(model, images, late, schedule, regularisers, hardware)
+    val_joins = examples.early_epochs < examples.epochs
+    monitor = Monitor(model, schedule, data.train, data.val, seed)
     average = Average(net, schedule.weight_averaging)
     optimiser = training.optimiser.build(net, hardware)
     full_rates = [group["lr"] for group in optimiser.param_groups]
-    total = schedule.total_steps(len(examples))
-    curvature_stream = stream(seed, "curvature", device)
+    curvature_stream, total = stream(seed, "curvature", device), examples.total
+    sizes = [schedule.size(model.framing.size, step, total) for step in range(total)]
+    path = conditions.checkpoints and conditions.checkpoints / digest_of(
+        model, training, model.framing, data.digest(), use_val, seed
+    )
 
-    def forward(images: Tensor) -> Tensor:
+    team = current_team()
+    team.summon(Assignment(model, training, data, conditions, use_val), path)
+
+    def forward(images: Tensor, through: nn.Module = net) -> Tensor:
         with hardware.autocast():
-            return at_least_fp32(net(channels_last(as_float(images))))
+            return at_least_fp32(through(channels_last(as_float(images))))
 
     set_training_mode(model)
-    step, sizes = 0, [schedule.size(model.framing.size, step, total) for step in range(total)]
-    epochs = ceil(total / schedule.batches(len(examples)))
     with (
         repeatable(),
-        global_stream(seed, "random layers", device),
-        progress.bar("Training", sum(height * width for height, width in sizes)) as advance,
+        global_stream(seed, "random layers", device) as generators,
+        ExitStack() as stack,
     ):
-        for epoch, order in zip(range(epochs), examples.orders(seed), strict=False):
-            if isinstance(optimiser, LevenbergOptimizer):
-                sample = gather(examples.images, order[: optimiser.samples]).to(device)
+        generators += [curvature_stream, *(context.generator for _, context in regularisers)]
+        checkpoint = Checkpoint(path, net, optimiser, average, monitor, generators)
+        done = checkpoint.restore()
+        shared_net = stack.enter_context(team.sharing(net))
+        work = sum(map(prod, sizes[done:]))
+        advance, pace = stack.enter_context(progress.bar("Training", work)), clock.Pace(work)
+
+        for step in examples.steps(seed, done):
+            is_late = monitor.history and clock.seconds_left() < 0
+            if is_late or (step.opens_epoch and team.agreed(monitor.out_of_patience())):
+                break
+            if step.opens_epoch and isinstance(optimiser, LevenbergOptimizer):
+                sample = gather(examples.images, step.order[: optimiser.samples]).to(device)
                 optimiser.measure(forward, model.views(sample)[0], curvature_stream)
 
-            for rows in order.tensor_split(schedule.batches(len(examples)))[: total - step]:
-                batch = examples.batch(rows, sizes[step], epoch)
+            batch = examples.batch(step, sizes[step.number])
+            for regulariser, context in regularisers:
+                batch = regulariser.augment(batch, context)
+            with ExitStack() as during:
                 for regulariser, context in regularisers:
-                    batch = regulariser.augment(batch, context)
-                with ExitStack() as during:
-                    for regulariser, context in regularisers:
-                        during.enter_context(regulariser.during_step(context))
-                    loss = F.cross_entropy(forward(batch.images), batch.targets)
-                    (loss + sum(r.penalty(context) for r, context in regularisers)).backward()
+                    during.enter_context(regulariser.during_step(context))
+                own, weight = team.part_of(len(batch.images))
+                logits = forward(batch.images[own], shared_net)
+                loss = weight * F.cross_entropy(logits, batch.targets[own])
+                (loss + sum(r.penalty(context) for r, context in regularisers)).backward()
 
-                for group, full_rate in zip(optimiser.param_groups, full_rates, strict=True):
-                    group["lr"] = full_rate * schedule.rate(step, total)
-                optimiser.step()
-                optimiser.zero_grad()
-                for regulariser, context in regularisers:
-                    regulariser.after_update(context)
-                average.update(step)
-                advance(sizes[step][0] * sizes[step][1])
-                step += 1
+            for group, full_rate in zip(optimiser.param_groups, full_rates, strict=True):
+                group["lr"] = full_rate * schedule.rate(step.number, total)
+            optimiser.step()
+            optimiser.zero_grad()
+            for regulariser, context in regularisers:
+                regulariser.after_update(context)
+            average.update(step.number)
 
-            require_finite(loss, step)
-            if schedule.patience or (epochs - 1 - epoch) % ceil(epochs / CHECKS) == 0:
+            done, to_go = step.number + 1, examples.early_epochs - 1 - step.epoch
+            is_due = schedule.patience or to_go % ceil(examples.epochs / CHECKS) == 0
+            if step.closes_epoch:
+                require_finite(team.total(loss), done)
+            if to_go >= 0 and ((step.closes_epoch and is_due) or clock.seconds_left() < 0):
                 with average.in_place():
-                    monitor.check(step, step / schedule.batches(len(examples)))
-                if monitor.out_of_patience():
-                    break
-    net.load_state_dict(monitor.best_weights or average.weights())
+                    monitor.check(done, done / examples.batches, keep=val_joins)
+            advance(prod(sizes[step.number]))
+            pace(prod(sizes[step.number]))
+            checkpoint.save_if_due(done)
+        checkpoint.save(done)
+
+    net.load_state_dict(monitor.kept_weights if schedule.patience else average.weights())
     model.eval()
-    return monitor.history
+    cut_short = done < total and not monitor.out_of_patience()
+    return Trained(monitor.history, monitor.kept_weights if val_joins else {}, cut_short)

@@ -1,24 +1,20 @@
 """Watching a run: learning curves, divergence and early stopping."""
 
 import copy
-from math import inf
 
 from torch import Tensor
 
 from convnetlab.classifier import Classifier
 from convnetlab.data.imageset import ImageSet
 from convnetlab.errors import DivergedError, InputError
-from convnetlab.metrics import curve_point
+from convnetlab.metrics import History, curve_point
 from convnetlab.optim.schedule import Schedule
-
-History = list[dict[str, float]]
-"""Loss and accuracy along a run, on plain training images and on the validation images."""
 
 TRAINING_IMAGES_CHECKED = 500
 
 
 class Monitor:
-    """Records the learning curves, and keeps the best weights for early stopping."""
+    """Records the learning curves, and keeps the weights of a moment that matters later."""
 
     def __init__(
         self, model: Classifier, schedule: Schedule, images: ImageSet, val: ImageSet, seed: int
@@ -29,23 +25,27 @@ class Monitor:
         self.watched = {split: images for split, images in watched.items() if len(images)}
         self.model, self.patience = model, schedule.patience
         self.history: History = []
-        self.best_weights: dict[str, Tensor] = {}
-        self._best_loss, self._waited = inf, 0
+        self.kept_weights: dict[str, Tensor] = {}
+        """The best ones, for early stopping; or the last before the validation images joined in."""
 
-    def check(self, step: int, epoch: float) -> None:
+    def check(self, step: int, epoch: float, *, keep: bool = False) -> None:
         row = {"step": step, "epoch": epoch}
         for name, images in self.watched.items():
             logits = self.model.sweep(self.model, images.images)
             require_finite(logits, step)
             row |= curve_point(name, logits, images.labels)
         self.history.append(row)
-        self._waited += 1
-        if self.patience and row["val_loss"] < self._best_loss:
-            self._best_loss, self._waited = row["val_loss"], 0
-            self.best_weights = copy.deepcopy(self.model.net.state_dict())
+        if keep or (self.patience and not self._checks_since_the_best()):
+            self.kept_weights = copy.deepcopy(self.model.net.state_dict())
 
     def out_of_patience(self) -> bool:
-        return 0 < self.patience <= self._waited
+        return (
+            bool(self.patience and self.history) and self._checks_since_the_best() >= self.patience
+        )
+
+    def _checks_since_the_best(self) -> int:
+        losses = [row["val_loss"] for row in self.history]
+        return len(losses) - 1 - losses.index(min(losses))
 
 
 def require_finite(values: Tensor, step: int) -> None:

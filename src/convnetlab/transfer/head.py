@@ -1,6 +1,5 @@
-"""A softmax head on frozen features, which are computed once."""
+"""Fitting a new output layer on frozen features, with its settings chosen by cross-validation."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
@@ -10,105 +9,128 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from convnetlab import progress
-from convnetlab.classifier import Classifier
+from convnetlab.calibration import fit_temperature
 from convnetlab.data.imageset import ImageSet
-from convnetlab.data.splitting import ranks_in_class
-from convnetlab.metrics import curve_point, fit_temperature
-from convnetlab.nets.backbone import Transferred
-from convnetlab.train.monitor import History
-from convnetlab.transfer.softmax import Softmax
+from convnetlab.data.mapped import collect, portions
+from convnetlab.data.splitting import assign_folds, ranks_in_class
+from convnetlab.metrics import History, curve_point, mean_rows
+from convnetlab.nets.sources import LAST, Source, Transferred
+from convnetlab.transfer.learners import Learner, learner_for
 
-_PENALTIES = (1.0, 0.1, 0.01, 1e-3, 1e-4)
 _FOLDS = 5
-_CROSS_VALIDATE_BELOW = 2000  # with more images, one held-out fold is evidence enough
-_CURVE_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)
+_MOST_SCORES_TO_FOLD = 10**6  # images × classes; with more, one held-out part is evidence enough
+_CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
+_WORTHWHILE = 0.99  # of the loss so far, that a weaker penalty or more features must get below
+_ENOUGH_TO_CHOOSE_A_VIEW = 1500
 
 
 @dataclass(frozen=True)
 class FittedHead:
+    view: str
     choice: str
     """What cross-validation chose, in words."""
     history: History
     """Results by the number of training images."""
-    held_out_logits: Tensor
-    """From cross-validation on the training images."""
-    held_out_labels: Tensor
-    val_logits: Tensor
-
-
-def fit_head(
-    model: Classifier, images: ImageSet, val: ImageSet, seed: int, penalty: float = 0
-) -> FittedHead:
-    """Fit the output layer of a transferred model in place. Zero lets the data pick the penalty."""
-    [net] = [module for module in model.modules() if isinstance(module, Transferred)]
-    features = model.sweep(
-        lambda batch: net.features(model.views(batch)[0]),
-        torch.cat([images.images, val.images]),
-        "Computing features",
-    )
-    mean = features[: len(images)].mean(0)
-    centred, centred_val = (features - mean).split([len(images), len(val)])
-
-    ranks, counts = ranks_in_class(images, seed, "folds"), images.class_counts()[images.labels]
-    folds = torch.arange(_FOLDS if len(images) < _CROSS_VALIDATE_BELOW else 1)[:, None]
-    left_out = ((ranks + images.labels) % _FOLDS == folds) & (counts > 1)
-    gains, penalties = _gains(centred, net.features.blocks), [penalty] if penalty else _PENALTIES
-    problems, tried = {}, {}
-    with progress.bar("Fitting the head", len(gains)) as advance:
-        for name, gain in gains.items():
-            problems[name] = Softmax(centred * gain, images.labels, len(images.classes))
-            tried[name] = _cross_validate(problems[name], left_out, penalties)
-            advance(1)
-    name = min(tried, key=lambda name: tried[name].loss)
-    problem, best = problems[name], tried[name]
-
-    subsets = torch.stack([ranks < share * counts for share in (*_CURVE_SHARES, 1)]).unique(dim=0)
-    weights, biases = problem.solve(subsets, best.penalty)
-    val_logits = (centred_val * gains[name]) @ problem.expand(weights) + biases[:, None]
-    history = [
-        {"images": int(rows.sum())}
-        | curve_point("train", on_train[rows], images.labels[rows])
-        | curve_point("val", on_val, val.labels)
-        for rows, on_train, on_val in zip(
-            subsets, problem.logits(weights, biases), val_logits, strict=True
-        )
-    ]
-    net.mean.copy_(mean)
-    net.gain.copy_(gains[name])
-    net.head.load_state_dict({"weight": problem.expand(weights)[-1].T, "bias": biases[-1]})
-    choice = f"{name}, with an L2 penalty of {best.penalty:g}"
-    held_out_labels = images.labels.expand_as(left_out)[left_out]
-    return FittedHead(choice, history, best.logits, held_out_labels, val_logits[-1])
-
-
-def _gains(centred: Tensor, blocks: int) -> dict[str, Tensor]:
-    """Two ways to scale the features. Neither wins on all data."""
-    variances = centred.square().mean(0)
-    last = torch.arange(len(variances)) >= len(variances) * (1 - 1 / max(blocks, 1))
-    floor = 0.01 * variances.mean() + 1e-12  # keeps a nearly dead feature from being blown up
-    return {
-        "the last layer's features on one scale": last
-        / variances[last].mean().clamp_min(floor).sqrt(),
-        "all features, each standardised": variances.clamp_min(floor).rsqrt(),
-    }
+    rows: Tensor
+    """The images that were held out in some fold,"""
+    logits: Tensor
+    """and what they were given there."""
 
 
 class _Tried(NamedTuple):
     loss: float
-    penalty: float
-    logits: Tensor
+    option: float
+    scores: Tensor
 
 
-def _cross_validate(problem: Softmax, left_out: Tensor, penalties: Sequence[float]) -> _Tried:
-    """Weaken the penalty for as long as the held-out loss falls."""
-    labels = problem.labels.expand_as(left_out)[left_out]
-    solution, best = None, _Tried(inf, penalties[0], torch.empty(0, problem.classes))
-    for penalty in penalties if len(labels) else ():
-        solution = problem.solve(~left_out, penalty, solution)
-        logits = problem.logits(*solution)[left_out]
+def fit_head(
+    net: Transferred, source: Source, features: Tensor, images: ImageSet, seed: int, first_val: int
+) -> FittedHead:
+    """In place. If only one part can be held out, it is the images from `first_val` on, if any."""
+    labels, classes = images.labels, len(images.classes)
+    left_out = assign_folds(images, _FOLDS, seed) == torch.arange(_FOLDS)[:, None]
+    if len(images) * classes > _MOST_SCORES_TO_FOLD:
+        is_val = torch.arange(len(images))[None] >= first_val
+        left_out = is_val if is_val.any() else left_out[:1]
+    left_out = left_out[left_out.any(1)]
+    mean = features.mean(0)
+    variances = torch.stack([(part - mean).square().sum(0) for part in portions(features)]).sum(0)
+    gains = {
+        view: _gain(variances[-width:] / len(features), one_scale=view == LAST)
+        for view, width in net.views.items()
+        if view == LAST or source.head != "knn"
+    }
+
+    def attempt(view: str, rows: slice) -> tuple[Learner, _Tried]:
+        width, own = len(gains[view]), labels[rows]
+        parts = ((p[:, -width:] - mean[-width:]) * gains[view] for p in portions(features[rows]))
+        learner = learner_for(source, collect(parts, len(own)), own, classes)
+        advance(1)
+        return learner, _cross_validate(learner, left_out[:, rows], own)
+
+    step = max(1, len(images) // _ENOUGH_TO_CHOOSE_A_VIEW)
+    with progress.bar("Fitting the head", len(gains) + 1) as advance:
+        view, (learner, best) = LAST, attempt(LAST, slice(None, None, step))
+        for other in list(gains)[1:]:
+            if (found := attempt(other, slice(None, None, step)))[1].loss < _WORTHWHILE * best.loss:
+                view, (learner, best) = other, found
+        if step > 1:
+            learner, best = attempt(view, slice(None))
+        history = _learning_curve(learner, best, images, left_out, seed)
+        learner.fit(torch.ones(1, len(images), dtype=torch.bool), best.option)
+
+    unused, state = len(mean) - len(gains[view]), learner.state(best.option)
+    if "examples" not in state:
+        state["weight"] = F.pad(state["weight"], (unused, 0))
+    net.mean.copy_(mean)
+    net.gain.copy_(F.pad(gains[view], (unused, 0)))
+    net.head.load_state_dict(state)
+    choice = f"{view}, with {learner.describe(best.option)}"
+    return FittedHead(view, choice, history, left_out.nonzero()[:, 1], best.scores[left_out])
+
+
+def _gain(variances: Tensor, *, one_scale: bool) -> Tensor:
+    """The last layer keeps its own proportions. Joined layers have none in common."""
+    floor = 0.01 * variances.mean() + 1e-12  # keeps a nearly dead feature from being blown up
+    return (
+        (variances.mean() if one_scale else variances).clamp_min(floor).rsqrt().expand_as(variances)
+    )
+
+
+def _cross_validate(learner: Learner, left_out: Tensor, labels: Tensor) -> _Tried:
+    truth, subsets = labels.expand_as(left_out)[left_out], ~left_out
+    best = _Tried(inf, learner.options[0], torch.empty(*left_out.shape, int(labels.max()) + 1))
+    for option in learner.options if len(truth) else ():
+        logits = (scores := learner.fit(subsets, option))[left_out]
         # Calibration will mend mere underconfidence, so it must not count against a penalty.
-        loss = F.cross_entropy(logits / fit_temperature(logits, labels), labels).item()
-        if loss > best.loss:
-            break
-        best = _Tried(loss, penalty, logits)
+        loss = F.cross_entropy(logits / fit_temperature(logits, truth), truth).item()
+        if loss > best.loss * _WORTHWHILE:
+            return min(best, _Tried(loss, option, scores), key=lambda tried: tried.loss)
+        best = _Tried(loss, option, scores)
     return best
+
+
+def _learning_curve(
+    learner: Learner, best: _Tried, images: ImageSet, left_out: Tensor, seed: int
+) -> History:
+    """Means over the folds, each fitted to growing shares of its own training images."""
+    ranks, labels = ranks_in_class(images, seed, "curve"), images.labels
+    history: History = []
+    for share in (*_CURVE_SHARES, 1) if len(left_out) else ():
+        subsets = ~left_out & (ranks < (share * images.class_counts()[labels]).clamp_min(2))
+        if not subsets.any(1).all():
+            continue
+        scores = best.scores if share == 1 else learner.fit(subsets, best.option)
+        scores = scores / fit_temperature(scores[left_out], labels.expand_as(left_out)[left_out])
+        folds = [
+            [
+                {"images": int(learned.sum())}
+                | curve_point("train", own[learned], labels[learned])
+                | curve_point("val", own[held], labels[held])
+            ]
+            for learned, held, own in zip(subsets, left_out, scores, strict=True)
+        ]
+        [row] = mean_rows(folds)
+        if not history or round(row["images"]) > history[-1]["images"]:
+            history.append(row | {"images": round(row["images"])})
+    return history

@@ -1,0 +1,52 @@
+"""A tiny net, trained in a second or two, that shows what training from scratch would bring."""
+
+from dataclasses import replace
+from math import sqrt
+from typing import NamedTuple
+
+from convnetlab import clock, progress
+from convnetlab.auto.contest import Contest
+from convnetlab.data.splitting import assign_folds
+from convnetlab.learn import learn
+from convnetlab.recipe import Recipe
+from convnetlab.stats import wilson_interval
+
+_COARSE = {"widths": [16, 32, 48], "size": 17, "steps": 100, "batch_size": 128, "translate": 1}
+_FINE = {"widths": [16, 16, 32, 48], "size": 64, "steps": 100, "batch_size": 32, "translate": 2}
+_LEAST_IMAGES, _IMAGES_TO_JUDGE_ON, _MOST_IMAGES = 110, 600, 15_000
+_LEAST_SECONDS = 10
+
+
+class Pilot(NamedTuple):
+    error: float
+    mirrors: bool
+    """Whether a mirror image is a fair example. For digits and text it is not."""
+
+
+def fly_pilot(contest: Contest, *, fine: bool = False) -> Pilot | None:
+    """None if there are too few images to judge it on, or too little time."""
+    pool, seed = contest.data.pool, contest.conditions.seed
+    pool = pool.sample(_MOST_IMAGES, seed, "pilot") if len(pool) > _MOST_IMAGES else pool
+    is_held = assign_folds(pool, max(3, len(pool) // _IMAGES_TO_JUDGE_ON), seed) == 0
+    if len(pool) < _LEAST_IMAGES or is_held.sum() < 20 or clock.seconds_left() < _LEAST_SECONDS:
+        return None
+    held = pool.take(is_held)
+    data = replace(contest.data, train=pool.take(~is_held), val=pool.take(slice(0)))
+    try:
+        with progress.quiet():
+            model = learn(Recipe(**(_FINE if fine else _COARSE)), data, contest.conditions).model
+    except clock.OutOfTimeError:
+        return None
+    plain, mirrored = (
+        (model.sweep(model, images).argmax(1) == held.labels).double()
+        for images in (held.images, held.images.flip(3))
+    )
+    loss, noise = (plain - mirrored).mean(), (plain - mirrored).std() / sqrt(len(held))
+    majority = held.class_counts().max() / len(held)
+    has_learned = wilson_interval(plain.sum().item(), len(held))[0] > majority
+    mirrors = bool(has_learned and loss <= min(3 * noise, 0.15 * plain.mean()))
+    contest.note(
+        f"A small trial net got {plain.mean():.0%} of {len(held):,} held-out images right and "
+        f"{mirrored.mean():.0%} of their mirror images, so flips are {'on' if mirrors else 'off'}."
+    )
+    return Pilot(1 - plain.mean().item(), mirrors)

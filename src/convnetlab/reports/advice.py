@@ -1,0 +1,135 @@
+"""What is most worth doing next. A piece of advice weighs about the accuracy that is at stake."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from convnetlab.errors import some
+from convnetlab.findings import FEW_IMAGES
+from convnetlab.metrics import confusions
+from convnetlab.run import Results
+
+SURE = 0.9
+"""A confidence from which an answer counts as a firm one."""
+
+
+class Advice(NamedTuple):
+    weight: float
+    title: str
+    reason: str
+    section: str
+    """Of the page, where the evidence is."""
+
+
+def advise(run: Results) -> list[Advice]:
+    sources = _on_trust, _on_labels, _on_classes, _on_amount, _on_use
+    return sorted((piece for source in sources for piece in source(run)), reverse=True)[:3]
+
+
+def _on_trust(run: Results) -> Iterator[Advice]:
+    metrics, (low, high) = run.metrics, run.metrics["interval"]
+    leaks, count = metrics["leaks"], metrics["count"]
+    if low <= metrics["majority_baseline"] and metrics["balanced_accuracy"] < 0.75:
+        reason = (
+            f"Always naming the commonest class scores {metrics['majority_baseline']:.1%}, and "
+            "these results do not show that the model is better."
+        )
+        yield Advice(3, "Do not rely on this model yet", reason, "classes")
+    if leaks["count"]:
+        without = leaks["accuracy_without"]
+        rest = "None is left." if without is None else f"Without them it is {without:.1%}."
+        reason = (
+            f"The accuracy counts {_images(leaks['count'])} of which the model saw a copy. {rest}"
+        )
+        weight = 5 * leaks["count"] / count
+        yield Advice(weight, "Take the copies out of the test set", reason, "data")
+    if high - low > 0.08:
+        reason = (
+            f"With {_images(count)} to test on, the accuracy could be anywhere from {low:.0%} to "
+            f"{high:.0%}. Four times as many would halve that range."
+        )
+        yield Advice((high - low) / 4, "Test on more images", reason, "classes")
+
+
+def _on_labels(run: Results) -> Iterator[Advice]:
+    found, total = run.record.findings, sum(run.record.data.counts.values())
+    if firm := [suspect for suspect in found.suspect_labels if suspect.confidence >= SURE]:
+        reason = (
+            f"A model that had not seen them firmly disputes the labels of {_images(len(firm))}. "
+            f"{firm[0].path} is labelled {firm[0].label} but looks like {firm[0].suggested}."
+        )
+        yield Advice(2 * len(firm) / found.judged, "Check the doubtful labels", reason, "data")
+    if found.conflicts:
+        reason = f"The same picture has different labels, as in {some(found.conflicts[0], 2)}."
+        weight = 0.01 + 4 * len(found.conflicts) / total
+        yield Advice(weight, "Give copies one label", reason, "data")
+    if found.skipped:
+        name, why = next(iter(found.skipped.items()))
+        reason = f"{_images(len(found.skipped))} could not be used, such as {name}: {why}."
+        yield Advice(
+            len(found.skipped) / total, "Mend the files that were left out", reason, "data"
+        )
+
+
+def _on_classes(run: Results) -> Iterator[Advice]:
+    record, evidence = run.record, run.evidence
+    tested = [(row["recall"], k) for k, row in enumerate(run.metrics["by_class"]) if row["count"]]
+    recall, weakest = min(tested)
+    if (gap := run.metrics["balanced_accuracy"] - recall) > 0.02:
+        cells = confusions(evidence.test_probabilities.argmax(1), evidence.test_labels)
+        rival = next(answer for truth, answer in cells if truth == weakest != answer)
+        reason = (
+            f"It is the weakest class: the model finds {recall:.0%} of it, after "
+            f"{_images(record.data.train_class_counts[weakest])} to train on, and most often takes "
+            f"it for {record.classes[rival]}."
+        )
+        yield Advice(gap / 2, f"Add images of {record.classes[weakest]}", reason, "classes")
+    if small := list(record.findings.small_classes):
+        reason = f"There are fewer than {FEW_IMAGES} images of {some(small, 3)}."
+        yield Advice(len(small) / len(record.classes) / 4, "Fill the tiny classes", reason, "data")
+
+
+def _on_amount(run: Results) -> Iterator[Advice]:
+    if len(run.history) < 2 or "val_accuracy" not in run.history[-1]:
+        return
+    before, last = run.history[-2:]
+    if "images" in last and (gain := last["val_accuracy"] - before["val_accuracy"]) > 0.005:
+        reason = (
+            f"Going from {before['images']:,.0f} to {last['images']:,.0f} training images gained "
+            f"{100 * gain:.1f} points, so more should gain more."
+        )
+        yield Advice(gain, "Collect more images", reason, "learning")
+    if "epoch" in last and (gap := last["train_accuracy"] - last["val_accuracy"]) > 0.03:
+        reason = (
+            f"The model gets {last['train_accuracy']:.0%} of its training images right but "
+            f"{last['val_accuracy']:.0%} of new ones. More images close such a gap best."
+        )
+        yield Advice(gap / 3, "Collect more images", reason, "learning")
+    elif "epoch" in last and (left := 1 - last["train_accuracy"]) > 0.05:
+        reason = (
+            f"The model still gets {left:.0%} of its own training images wrong. Raise --epochs."
+        )
+        yield Advice(left / 3, "Train for longer", reason, "learning")
+
+
+def _on_use(run: Results) -> Iterator[Advice]:
+    confidence, answers = run.evidence.test_probabilities.max(1)
+    wrong, unsure = answers != run.evidence.test_labels, confidence < SURE
+    if (wrong & unsure).any() and unsure.double().mean() < 0.5:
+        reason = (
+            f"Answers below {SURE:.0%} confidence are {unsure.double().mean():.0%} of the images "
+            f"and {unsure[wrong].double().mean():.0%} of the mistakes. The others are "
+            f"{1 - wrong[~unsure].double().mean():.1%} right."
+        )
+        weight = (wrong & unsure).double().mean().item() / 2
+        yield Advice(weight, "Have a person look at the unsure answers", reason, "confidence")
+    reason = (
+        "The accuracy holds for images like the test set's. Another camera, day or place can lower "
+        "it, and the evaluate command shows by how much."
+    )
+    yield Advice(0, "Try it on images from elsewhere", reason, "classes")
+    reason = "A model can be right for a wrong reason, such as a background or a watermark."
+    yield Advice(-1, "See what it looks at", reason, "saliency" if run.inspection else "mistakes")
+
+
+def _images(count: int) -> str:
+    return f"{count:,} image{'s' * (count != 1)}"

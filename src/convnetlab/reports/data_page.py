@@ -1,0 +1,43 @@
+"""What a page shows of the faults in a data set."""
+
+from typing import Any
+
+from torch import Tensor
+
+from convnetlab.findings import Findings
+from convnetlab.reports.pictures import compact_url
+
+_FAMILIES = 24
+
+
+def content(findings: Findings, pictures: Tensor) -> dict[str, Any]:
+    cards = {
+        path: {"path": path, "label": label, "split": split, "url": compact_url(picture)}
+        for (path, label, split), picture in zip(findings.pictured, pictures, strict=True)
+    }
+    conflicts, leaks = set(findings.conflicts), set(findings.leaks)
+    kinds = {
+        "Copies with different labels": findings.conflicts,
+        "Copies in more than one split": [f for f in findings.leaks if f not in conflicts],
+        "Other copies": [f for f in findings.duplicates if f not in conflicts and f not in leaks],
+    }
+    return {
+        "findings": findings,
+        "suspects": [(s, cards[s.path]["url"]) for s in findings.suspect_labels if s.path in cards][
+            :48
+        ],
+        "copies": [
+            {
+                "title": title,
+                "count": len(families),
+                "families": [
+                    (len(family), shown[:4])
+                    for family in families[:_FAMILIES]
+                    if (shown := [cards[path] for path in family if path in cards])
+                ],
+            }
+            for title, families in kinds.items()
+            if families
+        ],
+        "blocky": max(pictures.shape[2:]) <= 48,
+    }

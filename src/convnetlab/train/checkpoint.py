@@ -1,0 +1,82 @@
+"""All that a run in progress holds, so that it can go on as if it had never stopped."""
+
+import json
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor, nn
+
+from convnetlab import progress
+from convnetlab.files import write_files
+from convnetlab.run import tensor_bytes
+from convnetlab.train.averaging import Average
+from convnetlab.train.monitor import Monitor
+
+SECONDS_BETWEEN = 3
+TIMES_THE_COST = 50  # so that saving takes at most a fiftieth of the time
+
+
+@dataclass
+class Checkpoint:
+    path: Path | None
+    net: nn.Module
+    optimiser: torch.optim.Optimizer
+    average: Average
+    monitor: Monitor
+    generators: list[torch.Generator]
+
+    def __post_init__(self) -> None:
+        self._due = time.monotonic() + SECONDS_BETWEEN
+
+    def save_if_due(self, step: int) -> None:
+        if (started := time.monotonic()) >= self._due:
+            self.save(step)
+            ended = time.monotonic()
+            self._due = ended + max(SECONDS_BETWEEN, TIMES_THE_COST * (ended - started))
+
+    def save(self, step: int) -> None:
+        if self.path:
+            parts = {
+                "net": self.net.state_dict(),
+                "mean": self.average.mean,
+                "kept": self.monitor.kept_weights,
+                "generators": {str(n): g.get_state() for n, g in enumerate(self.generators)},
+                **{f"parameter {n}": self.optimiser.state.get(p, {}) for n, p in self._numbered()},
+            }
+            tensors = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
+            facts = json.dumps({"step": step, "history": self.monitor.history})
+            write_files({self.path: tensor_bytes(tensors, {"facts": facts})})
+
+    def restore(self) -> int:
+        """Returns the step to go on from. Without a sound file, that is the first."""
+        if self.path:
+            with suppress(OSError, SafetensorError), safe_open(self.path, "pt") as file:
+                facts, parts = json.loads(file.metadata()["facts"]), dict[str, dict[str, Tensor]]()
+                for key in file.keys():  # noqa: SIM118 - it is no dict
+                    part, _, name = key.partition("/")
+                    parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
+                self._adopt(parts)
+                self.monitor.history[:] = facts["history"]
+                progress.say(f"Going on from the checkpoint at step {facts['step']:,}.")
+                return facts["step"]
+        return 0
+
+    def _adopt(self, parts: dict[str, dict[str, Tensor]]) -> None:
+        self.net.load_state_dict(parts["net"])
+        for name, mean in self.average.mean.items():
+            mean.copy_(parts["mean"][name])
+        self.monitor.kept_weights = parts.get("kept", {})
+        for number, generator in enumerate(self.generators):
+            generator.set_state(parts["generators"][str(number)])
+        for number, parameter in self._numbered():
+            for name, value in parts.get(f"parameter {number}", {}).items():
+                like = parameter if value.shape == parameter.shape else value  # in its layout, too
+                blank = torch.empty_like(like, device=parameter.device)
+                self.optimiser.state[parameter][name] = blank.copy_(value)
+
+    def _numbered(self) -> "enumerate[nn.Parameter]":
+        return enumerate(self.net.parameters())

@@ -1,0 +1,122 @@
+"""The kinds of head. Each fits itself to several subsets of one set of features at once."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from convnetlab.data.mapped import collect, portions
+from convnetlab.nets.heads import gaussian_kernel, vote
+from convnetlab.nets.sources import Source
+from convnetlab.transfer.linear import (
+    Problem,
+    Solution,
+    cross_entropy,
+    eigenvectors,
+    principal_axes,
+    squared_hinge,
+)
+
+_MOST_EXAMPLES = 2500  # beyond this, an even sample spans the space in which the weights lie
+
+
+class Learner(Protocol):
+    options: Sequence[float]
+    """The values of its one setting to try, in order, for as long as they improve."""
+
+    def fit(self, subsets: Tensor, option: float) -> Tensor:
+        """Scores (subsets, rows, classes) of every row, from a fit to each subset."""
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        """The output layer's weights for the last subset that was fitted."""
+
+    def describe(self, option: float) -> str: ...
+
+
+def learner_for(source: Source, features: Tensor, labels: Tensor, classes: int) -> Learner:
+    kind = _Knn if source.head == "knn" else _Rbf if source.head == "rbf" else _Linear
+    return kind(source, features, labels, classes)
+
+
+class _Linear:
+    def __init__(self, source: Source, features: Tensor, labels: Tensor, classes: int) -> None:
+        is_softmax = source.head == "softmax"
+        self.examples = features[:: -(-len(features) // _MOST_EXAMPLES)]
+        self.axes, usual = self._axes(), self._usual_penalties(is_softmax)
+        self.options: Sequence[float] = [source.head_penalty] if source.head_penalty else usual
+        parts = (self._lifted(part) @ self.axes for part in portions(features))
+        loss = cross_entropy if is_softmax else squared_hinge
+        self.problem = Problem(collect(parts, len(features)), labels, classes, loss)
+        self._last: tuple[Tensor, Solution] | None = None
+
+    def fit(self, subsets: Tensor, option: float) -> Tensor:
+        start = self._last[1] if self._last and self._last[0] is subsets else None
+        self._last = subsets, self.problem.solve(subsets, option, start)
+        return self.problem.scores(self._last[1])
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        assert self._last
+        weights, biases = self._last[1]
+        return {"weight": (self.axes @ weights[-1]).T, "bias": biases[-1]}
+
+    def describe(self, option: float) -> str:
+        return f"an L2 penalty of {option:g}"
+
+    def _usual_penalties(self, is_softmax: bool) -> Sequence[float]:
+        return (1, 0.1, 0.01, 1e-3, 1e-4) if is_softmax else (100, 10, 1, 0.1, 0.01, 1e-3)
+
+    def _axes(self) -> Tensor:
+        return principal_axes(self.examples)
+
+    def _lifted(self, features: Tensor) -> Tensor:
+        return features
+
+
+class _Rbf(_Linear):
+    """A linear SVM on coordinates whose inner products are the kernel's."""
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        linear = super().state(option)
+        return linear | {"weight": linear["weight"].T, "examples": self.examples}
+
+    def _usual_penalties(self, is_softmax: bool) -> Sequence[float]:
+        return 0.01, 1e-3, 1e-4, 1e-5, 1e-6
+
+    def _axes(self) -> Tensor:
+        values, vectors = eigenvectors(self._lifted(self.examples))
+        return vectors * values.rsqrt()
+
+    def _lifted(self, features: Tensor) -> Tensor:
+        return gaussian_kernel(features, self.examples)
+
+
+class _Knn:
+    def __init__(self, source: Source, features: Tensor, labels: Tensor, classes: int) -> None:
+        self.features, self.labels, self.classes = F.normalize(features), labels, classes
+        self.options: Sequence[float] = (
+            [source.neighbours] if source.neighbours else (40, 20, 10, 5, 1)
+        )
+        self._last = torch.ones_like(labels, dtype=torch.bool)
+
+    def fit(self, subsets: Tensor, option: float) -> Tensor:
+        self._last = subsets[-1]
+        return torch.cat(
+            [self._votes(rows, subsets, option) for rows in self.features.split(256)], 1
+        )
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        voters = torch.ones(int(min(option, self._last.sum().item())))
+        examples, labels = self.features[self._last], self.labels[self._last]
+        return {"examples": examples, "labels": labels, "voters": voters}
+
+    def describe(self, option: float) -> str:
+        return f"k = {option:g}"
+
+    def _votes(self, rows: Tensor, subsets: Tensor, most: float) -> Tensor:
+        cosines, votes = rows @ self.features.T, []
+        for subset in subsets:
+            nearest, places = cosines[:, subset].topk(int(min(most, subset.sum().item())))
+            votes.append(vote(nearest, self.labels[subset][places], self.classes))
+        return torch.stack(votes)

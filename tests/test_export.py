@@ -1,0 +1,69 @@
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+
+import convnetlab as cnl
+from convnetlab import exporting
+
+KINDS = {
+    "every fixed crop": {"model": "fastnet", "widths": [8], "tta": True, "flip": True, "size": 12},
+    "every classic layer": {
+        "model": "multistage",
+        "widths": [2, 4],
+        "preprocess": "yuv-lcn",
+        "normalisation": "divisive",
+        "size": 24,
+    },
+}
+
+
+def agrees(model, pixels):
+    found = cnl.export(model, "model.onnx")
+    session = onnxruntime.InferenceSession(found.path)
+    [logits] = session.run(["logits"], {"pixels": pixels.contiguous().numpy()})
+    torch.testing.assert_close(torch.from_numpy(logits), model(pixels), atol=2e-3, rtol=1e-3)
+    return session.get_modelmeta().custom_metadata_map
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_nets_from_scratch(hard_data, kind):
+    model = cnl.fit(hard_data, **KINDS[kind], steps=3, balance=0.5).model
+    metadata = agrees(model, hard_data.test.images / 255)
+    assert tuple(json.loads(metadata["classes"])) == model.classes
+
+
+def test_an_ensemble_of_probes_on_smaller_images(stripes, local_backbone, stored_run):
+    data = cnl.load_data(stripes(20, side=40, noise=300))
+    members = [
+        local_backbone("test_vit") | {"head": "rbf"},
+        {"model": str(stored_run), "head": "knn"},
+    ]
+    agrees(cnl.fit(data, {"members": members}).model, data.test.images / 255)
+
+
+def test_the_manuals_lines_give_the_same_label_without_torch(cli, stored_run, photos):
+    assert cli("export", stored_run, "--out", "photos.onnx", "--json").json["shape"] == [3, 16, 16]
+    assert str(Path(cnl.__file__).parent).encode() not in Path("photos.onnx").read_bytes()
+    assert cli("export", stored_run, "--out", "photos.onnx").status == 2
+    page = (Path(__file__).parent.parent / "docs/export.md").read_text("utf-8")
+    [lines] = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
+    Image.open(next((photos / "down").iterdir())).resize((90, 60)).save("a.jpg")
+    barred = "import sys; sys.modules.update(torch=None, convnetlab=None)\n"
+    output = subprocess.check_output([sys.executable, "-c", barred + lines], text=True)
+    assert output.strip() == cnl.predict(stored_run, "a.jpg")[0]["label"] == "down"
+
+
+def test_a_graph_that_disagrees_is_not_written(stored_run, data, monkeypatch):
+    other, graph = cnl.fit(data, model="mlp", steps=1).model, exporting._graph
+    monkeypatch.setattr(exporting, "_graph", lambda _, example: graph(other, example))
+    with pytest.raises(cnl.ConvnetlabError, match="was not written"):
+        cnl.export(shutil.copytree(stored_run, "run"), "model.onnx")
+    assert not Path("model.onnx").exists()
