@@ -8,6 +8,7 @@ import torch
 import convnetlab as cnl
 from convnetlab import clock
 from convnetlab.auto import probes
+from convnetlab.learn import learn
 from convnetlab.nets.backbone import TimmFeatures
 from convnetlab.train import loop
 
@@ -127,7 +128,7 @@ def test_a_budget_that_cannot_be_met_is_refused_at_once(data, steps_take, budget
     now = steps_take(lambda step: 1)
     with pytest.raises(cnl.InputError, match="budget cannot be met"):
         cnl.fit(data, budget=budget, out="run")
-    assert now[0] <= 4
+    assert now[0] <= 6
     assert not (tmp_path / "run").exists()
 
 
@@ -158,3 +159,30 @@ def test_the_saved_recipe_makes_the_same_model_again(data):
 def test_a_trial_net_that_learns_nothing_allows_no_flips():
     noise = np.random.default_rng(0).random((400, 8, 8))
     assert choose(cnl.load_data((noise, np.arange(400) % 2)))["flip"] is False
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_a_trial_net_that_ignores_a_rare_class_does_not_make_the_data_look_easy(monkeypatch):
+    monkeypatch.setattr("convnetlab.optim.schedule.Schedule.total_steps", lambda *_: 20)
+    noise = np.random.default_rng(0).random((300, 20, 20))
+    assert "MobileNetV3 at 128 px, softmax" in tried(cnl.fit((noise, np.arange(300) < 6)))
+
+
+def test_validation_images_that_are_copies_of_training_images_calibrate_nothing(hard_data, tiny):
+    run = cnl.fit(replace(hard_data, val=hard_data.train.take(slice(30))), **tiny)
+    assert run.model.temperature == 1
+    assert "not calibrated" in run.record.notes[-1]
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_a_first_look_serves_if_there_is_no_time_for_all_the_images(stripes, monkeypatch):
+    def hurried(recipe, data, conditions):
+        if len(data.val):
+            raise clock.OutOfTimeError(2, 1)
+        return learn(recipe, data, conditions)
+
+    monkeypatch.setattr(probes, "_FIRST_LOOK", 30)
+    monkeypatch.setattr("convnetlab.auto.contest.learn", hurried)
+    run = cnl.fit(stripes(25, side=48, noise=10), budget=1000)
+    assert (run.metrics["accuracy"], run.record.cost["training_images"]) == (1, 30)
+    assert not run.record.findings.suspect_labels

@@ -1,7 +1,9 @@
 import json
 import shutil
 import socket
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -63,3 +65,37 @@ def test_a_run_from_a_newer_version_is_refused(stored_run, tmp_path):
     file.write_text(json.dumps({"format_version": 2}))
     with pytest.raises(cnl.InputError, match="newer convnetlab"):
         cnl.load("run")
+
+
+def test_changed_weights_and_those_of_another_run_are_noticed(stored_run, photos, tmp_path):
+    file = shutil.copytree(stored_run, tmp_path / "run") / "model.safetensors"
+    other = cnl.fit(photos, model="lenet", steps=1).files()[file.name]
+    for content in (file.read_bytes()[:-4] + b"oops", other):
+        file.write_bytes(content)
+        with pytest.raises(cnl.InputError, match="missing or damaged"):
+            cnl.load("run")
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"cost": {}},
+        {"classes": ["one"]},
+        {"history": [{"step": 1}]},
+        {"size": [10**7, 10**7]},
+        {"image_format": {"height": 4, "width": 4, "value_range": [0, 0]}},
+    ],
+)
+def test_an_edited_record_gets_a_message(stored_run, tmp_path, edit):
+    file = shutil.copytree(stored_run, tmp_path / "run") / "run.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | edit))
+    with pytest.raises(cnl.InputError, match=r"run\.json is missing or damaged"):
+        cnl.report("run")
+
+
+def test_a_run_opens_nothing_that_its_recipe_names(data, tiny, monkeypatch):
+    np.save("bank.npy", np.stack([np.eye(3)] * 4))
+    run = cnl.fit(data, **tiny, filters="bank.npy", out="run", report=False)
+    Path("bank.npy").write_text("no longer an array")
+    monkeypatch.delattr(np, "load")
+    assert torch.equal(cnl.load("run")(data.test.images), run.model(data.test.images))

@@ -164,3 +164,13 @@ def test_a_published_classifier_is_a_run(monkeypatch):
     model, pixels = cnl.load("timm/test_resnet.r160_in1k"), torch.rand(2, 3, 160, 160)
     assert (model.classes[1], len(set(model.classes))) == ("goldfish", 1000)
     torch.testing.assert_close(model(pixels), net(2 * pixels - 1))
+
+
+def test_a_source_may_be_an_ensemble_of_runs_that_were_themselves_moved(stored_run, data):
+    member = {"model": str(stored_run), "finetune_layers": 1, "epochs": 1}
+    source = cnl.fit(data, {"members": [member, member]}, out="source", report=False)
+    before, after = (
+        next(model.parameters())
+        for model in (source.model, cnl.fit(data, model=source, epochs=1).model)
+    )
+    assert 0 < (after - before).abs().max() < 0.01  # no longer frozen

@@ -12,7 +12,7 @@ from convnetlab.auto.entries import Entry
 from convnetlab.auto.ladder import SMALLEST_FOR_PROBES
 from convnetlab.auto.pilot import fly_pilot
 from convnetlab.auto.probes import MOBILENET, Probes, rows_of_part
-from convnetlab.auto.suiting import DINO, fastnet_for, is_photo_sized, side_of
+from convnetlab.auto.suiting import DINO, fastnet_for, is_photo_sized, side_of, usual_balance
 from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.data.listing import Listing
@@ -54,7 +54,9 @@ class Audit(Displayable):
             "Classes with very few images": len(found.small_classes),
         }
         lines = (f"{what:30}{count:8,}" for what, count in counts.items())
-        return "\n".join([f"{self.name}: {self.count:,} images", *lines])
+        return "\n".join(
+            [f"{self.name}: {self.count:,} images, {found.judged:,} labels tested", *lines]
+        )
 
 
 def audit(data: Splits, listing: Listing | None, conditions: Conditions) -> Audit:
@@ -102,16 +104,14 @@ def _judge(contest: Contest, count: int) -> Entry | None:
     """Frozen features, unless the images are small and a trial net does better."""
     data, wants_probe = contest.data, is_photo_sized(contest.data)
     pilot = None if wants_probe else fly_pilot(contest)
-    if (
-        not wants_probe
-        and side_of(data) >= SMALLEST_FOR_PROBES
-        and not (pilot and pilot.error < 0.03)
-    ):
-        probe = Probes(contest, balance=0).attempt(MOBILENET, 128)
+    if not wants_probe and side_of(data) >= SMALLEST_FOR_PROBES and not (pilot and pilot.is_easy):
+        probe = Probes(contest, usual_balance(data)).attempt(MOBILENET, 128)
         wants_probe = probe is not None and (pilot is None or probe.error < 0.8 * pilot.error)
     if wants_probe:
         size = 0 if is_photo_sized(data) and count <= _MOST_AT_FULL_SIZE else 112
-        if entry := contest.enter("DINOv2-small", Recipe(model=DINO, size=size, use_val=True)):
+        if entry := contest.enter(
+            "DINOv2-small", Recipe(model=DINO, size=size, use_val=True, folds=5)
+        ):
             return entry
     base = Recipe(model="fastnet")
     suited = fastnet_for(base, data)

@@ -3,12 +3,11 @@
 from typing import Any
 
 import torch
-from pydantic import PositiveInt
 from torch import nn
 
 from convnetlab.classifier import Classifier, Committee, Framing, evaluating
 from convnetlab.conditions import Conditions
-from convnetlab.data.imageset import ImageFormat, ImageSet, Splits
+from convnetlab.data.imageset import ImageFormat, ImageSet, Side, Splits
 from convnetlab.errors import InputError
 from convnetlab.nets.backbone import Timm
 from convnetlab.nets.base import Shape, adapt
@@ -29,7 +28,7 @@ class Blueprint(Settings):
 
     classes: tuple[str, ...]
     image_format: ImageFormat
-    size: tuple[PositiveInt, PositiveInt]
+    size: tuple[Side, Side]
     """The size at which the net works."""
     recipe: dict[str, Any] | None = None
     members: tuple["Blueprint", ...] = ()

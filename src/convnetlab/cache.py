@@ -1,6 +1,7 @@
 """The cache folder. Anything in it can be made again, so it is safe to delete at any time."""
 
 import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from convnetlab.errors import InputError
 SHELVES = ("images", "features")
 """The folders that the size limit covers. Downloaded data sets are kept apart."""
 
+_ENTRY = r"[0-9a-f]{32}\.cache"  # nothing else is ever deleted
 _DEFAULT_GIGABYTES = 20
 _SECONDS_UNTIL_ABANDONED = 3600
 
@@ -35,9 +37,10 @@ def make_room(needed: int) -> bool:
     for path in (path for shelf in SHELVES for path in (cache_folder() / shelf).rglob("*")):
         with suppress(OSError):  # another process may be trimming too
             facts = path.stat()
-            if path.suffix == ".part" and time.time() - facts.st_mtime > _SECONDS_UNTIL_ABANDONED:
+            is_old = time.time() - facts.st_mtime > _SECONDS_UNTIL_ABANDONED
+            if is_old and re.fullmatch(rf"\.{_ENTRY}\.\w+\.part", path.name):
                 path.unlink()
-            elif path.suffix == ".cache":
+            elif re.fullmatch(_ENTRY, path.name):
                 entries.append((facts.st_mtime, facts.st_size, path))
     fits = needed <= size_limit()
     excess = sum(size for _, size, _ in entries) + needed * fits - size_limit()

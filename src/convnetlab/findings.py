@@ -10,6 +10,7 @@ from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.settings import Settings
 
 FEW_IMAGES = 10
+SUSPECTS_IN_A_RUN = 200
 
 _SUSPECTS_PICTURED, _FAMILIES_PICTURED, _OF_A_FAMILY = 48, 24, 4
 

@@ -12,7 +12,7 @@ from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.data.mapped import chosen_portions, gather
 from convnetlab.device import Hardware
-from convnetlab.findings import Findings, Opinions, find
+from convnetlab.findings import SUSPECTS_IN_A_RUN, Findings, Opinions, find
 from convnetlab.learn import Learned
 from convnetlab.metrics import score_with_leaks, worst_mistakes
 from convnetlab.nets.base import Shape
@@ -23,7 +23,6 @@ from convnetlab.thumbnails import rows_to_picture, thumbnails
 
 _SAMPLE_BYTES = 2**21
 _MISTAKES_EXPLAINED = 4
-_SUSPECTS_KEPT = 200
 
 
 def fit_run(given: Mapping[str, Any], data: Splits, conditions: Conditions) -> Run:
@@ -49,7 +48,7 @@ def fit_run(given: Mapping[str, Any], data: Splits, conditions: Conditions) -> R
         data=DataRecord(
             name=data.name,
             counts={split: len(images) for split, images in data.items()},
-            train_class_counts=data.train.class_counts().tolist(),
+            train_class_counts=learned.counts.tolist(),
             split={split: images.names for split, images in data.items()},
         ),
     )
@@ -66,7 +65,7 @@ def examine(learned: Learned, test: ImageSet) -> tuple[Tensor, dict[str, Any]]:
     layers = layer_costs(model.net, Shape(model.format.channels, *model.framing.window))
     return probabilities, {
         "hardware": str(hardware),
-        "training_images": learned.images,
+        "training_images": int(learned.counts.sum()),
         "passes": learned.passes + len(test),
         "training_seconds": learned.seconds,
         "predictions_per_second": len(batch) / seconds,
@@ -84,7 +83,7 @@ def _findings(learned: Learned, data: Splits, on_test: Tensor) -> tuple[Findings
         Opinions.of(rows, held_out, data.pool.labels[rows]),
         Opinions.of(test_rows, on_test, data.test.labels),
     ]
-    return find(data, Opinions.joined(parts), data.pool.names + data.test.names, _SUSPECTS_KEPT)
+    return find(data, Opinions.joined(parts), data.pool.names + data.test.names, SUSPECTS_IN_A_RUN)
 
 
 def _evidence(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -51,7 +52,7 @@ def _portions(
     model: Classifier, paths: list[Path], named: set[Path]
 ) -> Iterator[tuple[list[Path], Tensor]]:
     """A file that cannot be read is an error if named itself, and left out if found in a folder."""
-    portion = max(1, _PIXELS_AT_ONCE // (model.input_size[0] * model.input_size[1]))
+    portion = max(1, _PIXELS_AT_ONCE // max(prod(model.input_size), len(model.classes)))
     skipped: list[str] = []
     with progress.bar("Images" if len(paths) > portion else "", len(paths)) as advance:
         for start in range(0, len(paths), portion):

@@ -60,7 +60,9 @@ def seconds_to_inspect(run: Run) -> float:
 
 
 def _quick_count(run: Run) -> int:
-    return max(4, min(int(_SHARE_OF_THE_FIT * run.record.cost["passes"] / _PASSES_AN_IMAGE), 200))
+    passes = run.record.cost["passes"]
+    affordable = int(_SHARE_OF_THE_FIT * passes / _PASSES_AN_IMAGE)
+    return max(8 if passes > 500 else 4, min(affordable, 200))
 
 
 def saliency_method(blueprint: Blueprint) -> str:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -23,7 +23,7 @@ from convnetlab.recipe import Recipe
 from convnetlab.run import open_run
 from convnetlab.train.loop import train
 from convnetlab.transfer.features import features_of
-from convnetlab.transfer.head import FittedHead, fit_head
+from convnetlab.transfer.head import FittedHead, fit_head, held_out_parts
 
 
 class HeldOut(NamedTuple):
@@ -55,8 +55,8 @@ class Learned:
     blueprint: Blueprint
     history: History
     held_out: HeldOut
-    images: int
-    """How many it learned from."""
+    counts: Tensor
+    """How many images of each class it learned from."""
     passes: int
     """The work that it took, counted in predictions of one image."""
     seconds: float = 0
@@ -88,7 +88,9 @@ def learn(recipe: Recipe, data: Splits, conditions: Conditions) -> Learned:
     learned = method(recipe, data if recipe.sample.use_val else own, conditions, len(data.train))
     if learned.judges:
         learned = judged(learned, recipe, data)
-    return replace(learned, seconds=time.perf_counter() - started)
+    doubt = "No image could be held out, so nothing was compared and confidence is not calibrated."
+    notes = learned.notes if len(learned.held_out.rows) else (*learned.notes, doubt)
+    return replace(learned, seconds=time.perf_counter() - started, notes=notes)
 
 
 def judged(learned: Learned, recipe: Recipe, data: Splits) -> Learned:
@@ -98,7 +100,7 @@ def judged(learned: Learned, recipe: Recipe, data: Splits) -> Learned:
     for judge, rows in learned.judges:
         logits.append(blueprint.around(judge).logits(data.pool.take(rows).images))
     rows = torch.cat([rows for _, rows in learned.judges])
-    held_out = _calibrate(model, recipe, torch.cat(logits), data.pool.labels[rows], data.train)
+    held_out = _calibrate(model, recipe, torch.cat(logits), data.pool.labels[rows], learned.counts)
     return replace(learned, model=model, blueprint=blueprint, held_out=HeldOut(rows, held_out))
 
 
@@ -122,7 +124,7 @@ def together(members: Sequence[Learned], data: Splits) -> Learned:
         blueprint,
         members[0].history,
         HeldOut(rows, (logits / temperature).softmax(1)),
-        max(member.images for member in members),
+        torch.stack([member.counts for member in members]).amax(0),
         min(member.passes for member in members),
         sum(member.seconds for member in members),
         members=tuple(members),
@@ -131,10 +133,15 @@ def together(members: Sequence[Learned], data: Splits) -> Learned:
 
 def prepare(recipe: Recipe, data: Splits, conditions: Conditions) -> tuple[Blueprint, Classifier]:
     """A model that is ready to learn from the training images."""
-    source = open_run(recipe.net.folder) if isinstance(recipe.net, EarlierRun) else None
-    blueprint = Blueprint.draw(recipe, data, source.record.blueprint() if source else None)
-    model = blueprint.initialise(data.train, conditions, source.model if source else None)
-    model.seen = source.model.seen if source else None
+    plan = source = seen = None
+    if isinstance(recipe.net, EarlierRun):
+        run = open_run(recipe.net.folder)
+        plan, source, seen = run.record.blueprint(), run.model, run.model.seen
+        while isinstance(source.net, Committee):  # an ensemble lends its first member
+            plan, source = plan.members[0], cast(Classifier, source.net[0])
+    blueprint = Blueprint.draw(recipe, data, plan)
+    model = blueprint.initialise(data.train, conditions, source)
+    model.seen = seen
     return blueprint, model.to(conditions.hardware.device)
 
 
@@ -144,14 +151,17 @@ def _probe(recipe: Recipe, data: Splits, conditions: Conditions, first_val: int)
     head = _fit_head(model, recipe, images, conditions.seed, len(data.train))
     logits, labels, rows = head.logits, images.labels[head.rows], head.rows
     if not recipe.sample.use_val:
-        logits = torch.cat([logits, _probe_logits(model, data.val).cpu()])
-        labels, rows = torch.cat([labels, data.val.labels]), torch.arange(len(data.val)) + first_val
-    probabilities = _calibrate(model, recipe, logits, labels, images)
+        unseen = _unseen_val(data)
+        logits = torch.cat([logits, _probe_logits(model, data.val).cpu()[unseen]])
+        labels, rows = torch.cat([labels, data.val.labels[unseen]]), unseen + first_val
+    probabilities = _calibrate(model, recipe, logits, labels, images.class_counts())
     held_out = HeldOut(rows, probabilities[len(labels) - len(rows) :])
-    note = f"After cross-validation, the output layer reads {head.choice}."
-    passes = len(data.train) + len(data.val)
+    notes = [f"The output layer reads {head.choice}."]
+    if clock.seconds_left() < 0:
+        notes.append("The budget cut its fitting short, so the recipe would fit it further.")
+    counts, passes = images.class_counts(), len(data.train) + len(data.val)
     return Learned(
-        model, blueprint, head.history, held_out, len(images), passes, notes=(note,), view=head.view
+        model, blueprint, head.history, held_out, counts, passes, notes=tuple(notes), view=head.view
     )
 
 
@@ -172,10 +182,10 @@ def _train(recipe: Recipe, data: Splits, conditions: Conditions, first_val: int)
         blueprint,
         trained.history,
         HeldOut(torch.empty(0), torch.empty(0)),
-        len(data.train) + bool(trained.before_val) * len(data.val),
+        (data.pool if trained.before_val else data.train).class_counts(),
         round(3 * epochs * len(data.train) * recipe.training.copies),
         notes=(cut,) * trained.cut_short,
-        judges=(Judge(judge, torch.arange(len(data.val)) + first_val),),
+        judges=(Judge(judge, _unseen_val(data) + first_val),),
     )
 
 
@@ -196,13 +206,19 @@ def _in_folds(recipe: Recipe, data: Splits, conditions: Conditions, first_val: i
     return replace(whole, history=history, passes=passes, judges=tuple(judges))
 
 
+def _unseen_val(data: Splits) -> Tensor:
+    """A split that the user gave may hold copies of training images, which prove nothing."""
+    return (~torch.isin(data.val.pictures, data.train.pictures)).nonzero()[:, 0]
+
+
 def _fit_head(
     model: Classifier, recipe: Recipe, images: ImageSet, seed: int, first_val: int
 ) -> FittedHead:
     net = transferred_in(model)
     assert net
     assert isinstance(recipe.net, Source)
-    return fit_head(net, recipe.net, features_of(model, net, images), images, seed, first_val)
+    left_out = held_out_parts(images, recipe.sample.folds, seed, first_val)
+    return fit_head(net, recipe.net, features_of(model, net, images), images, left_out, seed)
 
 
 @torch.no_grad()
@@ -218,10 +234,10 @@ def _log_mean(probabilities: Sequence[Tensor]) -> Tensor:
 
 
 def _calibrate(
-    model: Classifier, recipe: Recipe, logits: Tensor, labels: Tensor, learned_from: ImageSet
+    model: Classifier, recipe: Recipe, logits: Tensor, labels: Tensor, counts: Tensor
 ) -> Tensor:
     """In place. Returns the calibrated probabilities."""
-    found = calibrate(logits, labels, learned_from.class_counts(), recipe.sample.balance)
+    found = calibrate(logits, labels, counts, recipe.sample.balance)
     model.eval().temperature.fill_(found.temperature)
     model.offsets.copy_(found.offsets)
     return found.probabilities(logits)

@@ -43,7 +43,7 @@ class Sample(Settings):
     use_val: bool = False
     """Learn from the validation images too, once they have served."""
     folds: Annotated[int, Field(ge=0, le=20)] = 0
-    """Cross-validate a net that trains, instead of relying on the validation images."""
+    """Cross-validate with so many folds, instead of relying on the validation images."""
     balance: Share = 0
     """How far to weigh all classes alike, whatever their sizes."""
 
@@ -203,8 +203,8 @@ class Recipe:
                 get("use_val")
                 and (get("train_fraction") != 1 or get("per_class") or get("patience"))
             ),
-            "folds must be 2 or more, and needs use_val=true and a net that trains": (
-                get("folds") and not (self.training and get("use_val") and get("folds") != 1)
+            "folds must be 2 or more, and needs use_val=true": (
+                get("folds") and not (get("use_val") and get("folds") != 1)
             ),
             "weights, finetune, head and head_penalty need pretrained=true": (
                 not pretrained
@@ -313,8 +313,8 @@ def _usual_settings(given: Mapping[str, Any]) -> Table:
     return {}
 
 
-_FINETUNING_A_CONVNET = {"lr": 1e-4, "epochs": 5}
-_FINETUNING_A_RUN = {"lr": 3e-4, "epochs": 15}
+_FINETUNING_A_CONVNET = {"lr": 2e-4, "epochs": 5}
+_FINETUNING_A_RUN = {"lr": 1e-3, "epochs": 15, "batch_size": 32, "resized_crop": 0, "translate": 2}
 _FROM_SCRATCH = {"optimiser": "adamw", "epochs": 20}
 
 

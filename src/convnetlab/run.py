@@ -2,23 +2,21 @@
 
 import json
 import platform
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import safetensors.torch
 import tomli_w
 import torch
-from pydantic import ValidationError
-from safetensors import SafetensorError, safe_open
+from pydantic import Field, ValidationError, model_validator
 from torch import Tensor
 
 from convnetlab.blueprint import Blueprint
 from convnetlab.classifier import Classifier
+from convnetlab.data.imageset import SPLITS
 from convnetlab.destination import (
     EVIDENCE,
     INSPECTION,
@@ -39,8 +37,12 @@ from convnetlab.nets.custom import UsersModel
 from convnetlab.notebook import Displayable
 from convnetlab.recipe import Part, Recipe
 from convnetlab.settings import Settings
+from convnetlab.tensorfiles import UNREADABLE, checksum, read_tensors, tensor_bytes
 
 FORMAT_VERSION = 1
+
+_METRICS = {"accuracy", "interval", "count", "balanced_accuracy", "majority_baseline", "leaks"}
+_COSTS = {"passes", "training_seconds", "parameters", "neurons", "multiply_adds"}
 
 
 class DataRecord(Settings):
@@ -48,6 +50,7 @@ class DataRecord(Settings):
     counts: dict[str, int]
     """The number of images in each split."""
     train_class_counts: list[int]
+    """Of the images that the model learned from."""
     split: dict[str, tuple[str, ...]]
     """The names of the images in each split."""
 
@@ -78,6 +81,25 @@ class Record(Blueprint):
     history: list[dict[str, float]]
     findings: Findings
     data: DataRecord
+    checksums: dict[str, str] = Field(default_factory=dict)
+    """Of the tensor files, which ties them to this record."""
+
+    @model_validator(mode="after")
+    def _check_agreement(self) -> Self:
+        """What pages rely on. A record that was edited by hand may lack it."""
+        data, by_class = self.data, self.metrics.get("by_class", ())
+        is_whole = (
+            self.metrics.keys() >= _METRICS
+            and self.cost.keys() >= _COSTS
+            and data.counts == {split: len(data.split.get(split, ())) for split in SPLITS}
+            and len(self.classes) == len(by_class) == len(data.train_class_counts)
+            and len({frozenset(row) for row in self.history}) <= 1
+            and all(row.keys() & {"epoch", "images"} for row in self.history)
+            and (self.recipe or self.members)
+        )
+        if not is_whole:
+            raise ValueError("its parts do not agree")
+        return self
 
     def blueprint(self) -> Blueprint:
         return Blueprint(**{name: getattr(self, name) for name in Blueprint.model_fields})
@@ -196,10 +218,13 @@ class Run(Results):
         return folder
 
     def files(self) -> dict[str, str | bytes]:
+        parts = {WEIGHTS: self.model.state_dict(), EVIDENCE: vars(self.evidence)}
+        checksums = {name: checksum(tensors) for name, tensors in parts.items()}
         return {
-            RECORD: self.record.model_dump_json(indent=1),
-            WEIGHTS: tensor_bytes(self.model.state_dict()),
-            EVIDENCE: tensor_bytes(vars(self.evidence)),
+            RECORD: self.record.model_copy(update={"checksums": checksums}).model_dump_json(
+                indent=1
+            ),
+            **{name: tensor_bytes(tensors) for name, tensors in parts.items()},
             RECIPE: self.recipe_text(),
             INSPECTION: tensor_bytes(vars(self.inspection)) if self.inspection else b"",
         }
@@ -216,10 +241,9 @@ def open_results(folder: StrPath) -> Results:
         raise InputError(f"{problem}. Give a folder that `convnetlab fit` made.")
     record = read_versioned(locate(folder, RECORD), Record)
     with _reading(locate(folder, EVIDENCE)) as path:
-        results = Results(record, Evidence(**_tensors_in(path)))
-        _check_agreement(results)
-    with suppress(OSError, ValueError, TypeError, SafetensorError):  # it is then made again
-        results.inspection = Inspection(**_tensors_in(locate(folder, INSPECTION)))
+        results = Results(record, Evidence(**_tensors_in(path, record)))
+    with suppress(*UNREADABLE, TypeError):  # it is then made again
+        results.inspection = Inspection(**read_tensors(locate(folder, INSPECTION)).tensors)
     return results
 
 
@@ -231,7 +255,7 @@ def open_run(folder: StrPath, model: UsersModel | None = None) -> Run:
     except InputError as error:
         raise InputError(f"Cannot open {folder}: {error}") from None
     with _reading(locate(as_path(folder), WEIGHTS)) as path:
-        weights = _tensors_in(path)
+        weights = _tensors_in(path, results.record)
         shapes = {name: value.shape for name, value in classifier.state_dict().items()}
         if model and shapes != {name: value.shape for name, value in weights.items()}:
             raise InputError(f"The module's weights are not of the shapes that {folder} holds.")
@@ -258,35 +282,11 @@ def library_versions() -> dict[str, str]:
     return found | {"python": platform.python_version()}
 
 
-def tensor_bytes(tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
-    """Each is copied, since safetensors takes neither shared nor channels-last memory."""
-    plain = torch.contiguous_format
-    copies = {name: t.to("cpu", memory_format=plain, copy=True) for name, t in tensors.items()}
-    return safetensors.torch.save(copies, metadata or {"crc32": _checksum(copies)})
-
-
-def _tensors_in(path: Path) -> dict[str, Tensor]:
-    with safe_open(path, "pt") as file:
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        stated = (file.metadata() or {}).get("crc32")
-    if stated not in {None, _checksum(tensors)}:
-        raise ValueError("its checksum is wrong")
-    return tensors
-
-
-def _checksum(tensors: Mapping[str, Tensor]) -> str:
-    total = 0
-    for _, tensor in sorted(tensors.items()):
-        if tensor.numel():
-            total = zlib.crc32(tensor.flatten().view(torch.uint8).numpy().data, total)
-    return f"{total:08x}"
-
-
-def _check_agreement(results: Results) -> None:
-    record, evidence = results.record, results.evidence
-    shape = len(record.data.split["test"]), len(record.classes)
-    if evidence.test_probabilities.shape != shape:
+def _tensors_in(path: Path, record: Record) -> dict[str, Tensor]:
+    file = read_tensors(path)
+    if file.checksum != record.checksums[path.name]:
         raise ValueError(f"it does not belong to this {RECORD}")
+    return file.tensors
 
 
 @contextmanager
@@ -295,7 +295,7 @@ def _reading(path: Path) -> Iterator[Path]:
         yield path
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+    except (*UNREADABLE, LookupError, TypeError, RuntimeError) as error:
         detail = error.errors()[0] if isinstance(error, ValidationError) else None
         cause = (
             f"{detail['loc']}: {detail['msg']}" if detail else " ".join(str(error).split())[:200]

@@ -16,7 +16,8 @@ from convnetlab.errors import InputError
 from convnetlab.files import unused_path, write_files
 from convnetlab.fitting import fit_run
 from convnetlab.inspection import inspect, seconds_to_inspect
-from convnetlab.run import Results, Run, open_run, tensor_bytes
+from convnetlab.run import Results, Run, open_run
+from convnetlab.tensorfiles import tensor_bytes
 
 
 def fit_in_time(

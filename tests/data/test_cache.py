@@ -113,3 +113,27 @@ def test_a_set_that_is_kept_out_of_memory_trains_to_the_same_weights(folder, tin
     torch.testing.assert_close(
         cnl.fit(folder, **tiny, size=12).model.state_dict(), wanted, rtol=0, atol=0
     )
+
+
+def test_a_file_that_failed_for_a_passing_cause_is_tried_again(folder, monkeypatch):
+    open_image = Image.open
+
+    def failing(path, **options):
+        if path.name == "000.png":
+            raise OSError(5, "Input/output error")
+        return open_image(path, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Image, "open", failing)
+        assert cnl.load_data(folder).skipped
+    assert not cnl.load_data(folder).skipped
+
+
+def test_only_its_own_files_are_deleted(folder, tmp_path, monkeypatch):
+    (shelf := tmp_path / "cache/images").mkdir(parents=True)
+    for name in ("film.part", "mine.cache"):
+        (shelf / name).write_bytes(bytes(10**5))
+        os.utime(shelf / name, (0, 0))
+    monkeypatch.setenv("CONVNETLAB_CACHE_GB", "0.00005")
+    cnl.load_data(folder)
+    assert len(list(shelf.iterdir())) == 3

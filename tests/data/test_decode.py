@@ -1,7 +1,13 @@
+import struct
+import zlib
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from PIL import Image, ImageCms, ImageOps
 
 import convnetlab as cnl
 from convnetlab.data import decode
@@ -87,3 +93,90 @@ def test_an_image_past_the_pixel_limit_is_refused(monkeypatch):
     Image.new("L", (10, 10)).save("a.png")
     with pytest.raises(cnl.InputError, match="more than 99 pixels"):
         cnl.read_image("a.png")
+
+
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_every_orientation_is_pillows(tag):
+    exif = Image.Exif()
+    exif[0x0112] = tag
+    Image.fromarray(quadrants()[:20, :30]).save("a.png", exif=exif)
+    assert (read("a.png") == np.asarray(ImageOps.exif_transpose(Image.open("a.png")))).all()
+
+
+def test_a_mistyped_tag_beside_the_orientation_does_no_harm():
+    tags = struct.pack("<HHI4s", 0x0112, 3, 1, b"\6") + struct.pack("<HHI4s", 0x0128, 2, 2, b"2")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.fromarray(np.rot90(quadrants())).save("a.jpg", exif=exif)
+    assert np.abs(read("a.jpg") - quadrants()).mean() < 10
+
+
+def test_a_phones_heic_is_upright():
+    found = read(Path(__file__).with_name("turned.heic"))  # `quadrants`, stored on its side
+    assert np.abs(found - quadrants(64, 96)).mean() < 10
+
+
+def test_one_bit_images_and_cmyk_jpegs():
+    Image.fromarray(quadrants()[..., 0] > 0).save("a.tif")
+    assert (read("a.tif") == quadrants()[..., :1]).all()
+    Image.fromarray(quadrants()).convert("CMYK").save("a.jfif", "JPEG", quality=95)
+    assert np.abs(read("a.jfif") - quadrants()).mean() < 3
+
+
+def test_a_colour_profile_is_obeyed():
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    renamed = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    Image.fromarray(quadrants()[..., ::-1]).save("a.png", icc_profile=renamed)
+    assert np.abs(read("a.png") - quadrants()).max() <= 1
+    Image.fromarray(quadrants()).save("a.png", icc_profile=b"damaged")
+    assert (read("a.png") == quadrants()).all()
+
+
+def test_twelve_bit_colour_in_a_sixteen_bit_file_keeps_its_low_bits():
+    def chunk(content):
+        return (
+            struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+        )
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 2, 1, 16, 2, 0, 0, 0)
+    row = b"\0" + struct.pack(">6H", 4095, 819, 0, 161, 2457, 4095)
+    chunks = header, b"IDAT" + zlib.compress(row), b"IEND"
+    Path("a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, chunks)))
+    assert read("a.png").tolist() == [[[255, 51, 0], [10, 153, 255]]]
+
+
+@pytest.mark.parametrize(
+    ("kind", "white", "stray"),
+    [
+        (np.uint16, 1023, 65535),
+        (np.float32, 1, -9999),
+        (np.float32, 1, np.nan),
+        (np.float32, 1, 1e9),
+    ],
+)
+def test_a_stray_value_does_not_flatten_the_rest(kind, white, stray):
+    ramp = np.tile(np.linspace(0, 1, 52), (40, 1))
+    values = (white * ramp).astype(kind)
+    values[9, 9] = stray
+    Image.fromarray(values).save("a.tif")
+    assert np.abs(read("a.tif")[10:, :, 0] - 255 * ramp[10:]).max() <= 1
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=150)
+@given(
+    st.sampled_from(["jpg", "png", "webp", "tif", "gif", "bmp"]),
+    st.integers(0),
+    st.binary(max_size=4),
+)
+@pytest.mark.filterwarnings("ignore")
+def test_a_file_with_any_damage_is_read_or_named(suffix, place, noise):
+    path = Path(f"a.{suffix}")
+    Image.fromarray(quadrants(8, 8)).save(path)
+    content = path.read_bytes()
+    place %= len(content)
+    path.write_bytes(content[:place] + noise + content[place + 2 :])
+    try:
+        outcome = decode.decode(path, ImageFormat(height=4, width=4)).values.shape[:2]
+    except cnl.InputError as error:
+        outcome = str(error)
+    assert outcome == (4, 4) or path.name in outcome

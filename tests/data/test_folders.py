@@ -85,3 +85,20 @@ def test_a_class_may_end_like_a_split(tmp_path, write_folders):
     root = write_folders(tmp_path / "set")
     shutil.move(root / "plain", root / "steam_train" / "old")
     assert cnl.load_data(root).classes == ("across", "down", "steam_train")
+
+
+def test_a_table_beside_class_folders_is_never_dropped_in_silence(tmp_path, write_folders, capsys):
+    table = write_folders(tmp_path / "set") / "labels.csv"
+    table.write_bytes("file,label\n000.png,café\n".encode("cp1252"))
+    with pytest.raises(cnl.InputError, match="not UTF-8"):
+        cnl.load_data("set")
+    table.write_text("image_id,dx\n000,mole\n")
+    assert len(cnl.load_data("set").classes) == 3
+    assert "--column" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("names", [("train_dir", "test_dir"), ("train2017", "val2017")])
+def test_split_folders_may_carry_a_suffix(tmp_path, write_folders, names):
+    for seed, name in enumerate(names):
+        write_folders(tmp_path / "set" / name, seed=seed)
+    assert len(cnl.load_data("set").test) == 30

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from convnetlab import clock, progress
 from convnetlab.auto.entries import Entry
@@ -74,13 +74,7 @@ class Contest:
 
     def seconds_owed(self, entry: Entry | None) -> float:
         """To finish the run with this entry as its model."""
-        if entry is None:
-            return SECONDS_TO_CLOSE
-        if entry.data is self.data:
-            return SECONDS_TO_CLOSE + entry.seconds_an_image * len(self.data.test)
-        unseen = len(self.data.pool) - len(entry.data.pool) + len(self.data.test)
-        refitting = entry.learned.seconds
-        return SECONDS_TO_CLOSE + 1.2 * entry.seconds_an_image * unseen + refitting
+        return SECONDS_TO_CLOSE + (entry.seconds_an_image * len(self.data.test) if entry else 0)
 
     def can_finish(self, entry: Entry) -> bool:
         return self.seconds_owed(entry) < clock.seconds_left()
@@ -102,9 +96,13 @@ class Contest:
             if recipe.sample.folds:
                 return self._learn_in_time(recipe.change(folds=0), data)
             steps = int(0.8 * error.share * _steps(recipe, data))
-            if steps < _FEWEST_STEPS:
+            if _steps(recipe, data) <= _FEWEST_STEPS or not error.share:
                 raise
-            return self._learn_in_time(recipe.change(steps=steps), data)
+            steps = max(steps, _FEWEST_STEPS)
+            learned = self._learn_in_time(recipe.change(steps=steps), data)
+        said = f"To fit the budget, training was shortened from {_steps(recipe, data):,} steps."
+        others = (note for note in learned.notes if not note.startswith("To fit the budget"))
+        return replace(learned, notes=(said, *others))
 
     def _seconds_for(self, recipe: Recipe, data: Splits) -> float:
         """Its share of the time, such that it or the fallback can still be finished."""
@@ -112,8 +110,7 @@ class Contest:
             work = 3 * _steps(recipe, data) * recipe.training.schedule.batch_size
             later = len(self.data.val) + len(self.data.test)
         else:
-            work = len(data.pool)
-            later = len(self.data.pool) - work + len(self.data.test)
+            work, later = len(data.pool), len(self.data.test)
         for_itself = (clock.seconds_left() - SECONDS_TO_CLOSE) * work / (work + later)
         for_itself += _SECONDS_TO_START[recipe.net.is_trained] * later / (work + later)
         return min(for_itself, clock.seconds_left() - self.seconds_owed(self.fallback))
@@ -142,9 +139,11 @@ def _attempt(entry: Entry, winner: Entry) -> Attempt:
         outcome = "A member of the chosen ensemble."
     elif entry.data is not winner.data:
         outcome = f"A first look, on {len(entry.data.pool):,} of the images."
+    elif not len(entry.shared_rows(winner)):
+        outcome = "It could not be compared."
     else:
         rows, lead = entry.shared_rows(winner), winner.lead_over(entry)
-        verdict = "Clearly behind" if lead > 2 else "Behind" if lead > 0 else "Not clearly ahead"
+        verdict = "Clearly behind" if lead > 2 else "Behind" if lead > 0 else "About level"
         outcome = f"{verdict}: the chosen one gets {1 - winner.error_on(rows):.1%}"
         if len(rows) < len(entry.rows):
             outcome += f" against its {1 - entry.error_on(rows):.1%} on {len(rows):,}"

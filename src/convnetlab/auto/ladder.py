@@ -11,7 +11,6 @@ from convnetlab.recipe import Recipe
 
 SMALLEST_FOR_PROBES = 20  # in pixels a side; below it, a pretrained net has nothing to recognise
 
-_EASY = 0.03  # a pilot with less error than this leaves nothing for a download to win
 _PILOT_IN_REACH = 2  # times the best probe's error: a full run has a half to a quarter of a pilot's
 _PROBE_IN_REACH = 1.7  # times a trained net's error: more images and pixels may make up for that
 _MOST_TO_FOLD, _FOLDS = 1000, 3
@@ -44,7 +43,7 @@ class _Ladder:
         probes.vary_the_head()
         if probes.best and not (probes.is_unusual and probes.leave_much):
             if probes.leave_much:
-                self.contest.note("The classes suit pretrained features, so no net was trained.")
+                self.contest.note("Nothing suggests that training would beat frozen features.")
             else:
                 self.contest.note("Frozen features leave too few errors for training to pay.")
             return
@@ -59,7 +58,7 @@ class _Ladder:
 
     def for_small_images(self) -> None:
         probes, pilot = self.probes, fly_pilot(self.contest)
-        if side_of(self.data) < SMALLEST_FOR_PROBES or (pilot and pilot.error < _EASY):
+        if side_of(self.data) < SMALLEST_FOR_PROBES or (pilot and pilot.is_easy):
             self.contest.note("The images are too small or too easy for a pretrained net to help.")
         elif clock.seconds_left() > 15:
             probes.attempt(MOBILENET, 128)
@@ -102,7 +101,7 @@ class _Ladder:
         )
         if team and team.lead_over(best) > 1 and team.error <= best.error_on(team.rows):
             best = team
-        self.contest.note(f"Chosen, by the loss on held-out images: {best.name}.")
+        self.contest.note(f"Chosen: {best.name}.")
         return best
 
     def _is_in_reach(self, probe: Entry) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from convnetlab import clock, progress
 from convnetlab.auto.contest import Contest
+from convnetlab.calibration import class_weights
 from convnetlab.data.splitting import assign_folds
 from convnetlab.learn import learn
 from convnetlab.recipe import Recipe
@@ -15,12 +16,19 @@ _COARSE = {"widths": [16, 32, 48], "size": 17, "steps": 100, "batch_size": 128, 
 _FINE = {"widths": [16, 16, 32, 48], "size": 64, "steps": 100, "batch_size": 32, "translate": 2}
 _LEAST_IMAGES, _IMAGES_TO_JUDGE_ON, _MOST_IMAGES = 110, 600, 15_000
 _LEAST_SECONDS = 10
+_EASY = 0.03
 
 
 class Pilot(NamedTuple):
     error: float
+    """With rare classes weighted up, so that ignoring them does not look easy."""
     mirrors: bool
     """Whether a mirror image is a fair example. For digits and text it is not."""
+
+    @property
+    def is_easy(self) -> bool:
+        """Whether it leaves too little for a pretrained net to win."""
+        return self.error < _EASY
 
 
 def fly_pilot(contest: Contest, *, fine: bool = False) -> Pilot | None:
@@ -49,4 +57,5 @@ def fly_pilot(contest: Contest, *, fine: bool = False) -> Pilot | None:
         f"A small trial net got {plain.mean():.0%} of {len(held):,} held-out images right and "
         f"{mirrored.mean():.0%} of their mirror images, so flips are {'on' if mirrors else 'off'}."
     )
-    return Pilot(1 - plain.mean().item(), mirrors)
+    weights = class_weights(held.class_counts(), balance=0.5)[held.labels]
+    return Pilot(1 - (weights @ plain.float() / weights.sum()).item(), mirrors)

@@ -7,8 +7,9 @@ import torch
 from convnetlab.auto.contest import Contest
 from convnetlab.auto.entries import Entry
 from convnetlab.auto.suiting import DINO, side_of
-from convnetlab.data.imageset import ImageSet, Splits
+from convnetlab.data.imageset import ImageSet
 from convnetlab.data.splitting import ranks_by
+from convnetlab.learn import HeldOut
 from convnetlab.nets.sources import ALL
 from convnetlab.recipe import Recipe
 from convnetlab.stats import wilson_interval
@@ -28,7 +29,11 @@ class Probes:
     """On a large set they are compared on a part, and only the best one then sees all of it."""
 
     def __init__(self, contest: Contest, balance: float) -> None:
-        self.contest, self.balance, self.part = contest, balance, first_look(contest.data)
+        self.contest, self.balance, self.part = contest, balance, contest.data
+        pool, wanted = self.part.pool, max(_FIRST_LOOK, _A_CLASS * len(self.part.classes))
+        if len(pool) >= 1.5 * wanted:
+            self.rows = rows_of_part(pool, wanted)
+            self.part = replace(self.part, train=pool.take(self.rows), val=pool.take(slice(0)))
         self.best: Entry | None = None
         self.by_backbone: dict[str, Entry] = {}
         self.is_unusual = False
@@ -36,7 +41,9 @@ class Probes:
 
     @property
     def leave_much(self) -> bool:
-        return self.best is None or self.best.error > _LITTLE_TO_GAIN
+        if self.best is None:
+            return True
+        return len(self.best.rows) > 0 and self.best.error > _LITTLE_TO_GAIN
 
     def attempt(
         self, model: str, size: int, head: str = "softmax", lead: float = 0
@@ -78,25 +85,27 @@ class Probes:
         self.is_unusual = fail and plain.learned.view == ALL
 
     def on_all_images(self) -> Entry | None:
-        if self.best is None or self.best.recipe is None or self.part is self.contest.data:
-            return self.best
-        if self.contest.fallback is self.best:
-            self.contest.fallback = None
-        return self.contest.enter(self.best.name, self.best.recipe)
-
-
-def first_look(data: Splits) -> Splits:
-    """The data or a part of it. Chosen by content, the part stays when images are added."""
-    wanted = max(_FIRST_LOOK, _A_CLASS * len(data.classes))
-    if len(data.pool) < 1.5 * wanted:
-        return data
-    return replace(
-        data, train=data.pool.take(rows_of_part(data.pool, wanted)), val=data.val.take(slice(0))
-    )
+        """If the budget does not allow that, the first look has to do."""
+        best, whole = self.best, self.contest.data
+        if best is None or best.recipe is None or self.part is whole:
+            return best
+        if entry := self.contest.enter(best.name, best.recipe):
+            return entry
+        self.contest.note(
+            f"The budget let {best.name} learn from only {len(self.rows):,} images. "
+            "Its recipe would learn from all."
+        )
+        rows, probabilities = best.learned.held_out
+        best.learned = replace(best.learned, held_out=HeldOut(self.rows[rows], probabilities))
+        best.data = whole
+        return best
 
 
 def rows_of_part(images: ImageSet, wanted: int) -> torch.Tensor:
-    """About so many, in the proportions of the classes, but with some of even the rarest."""
+    """About so many, in the proportions of the classes but with some of even the rarest.
+
+    They are chosen by content, so most stay the same when images are added.
+    """
     quotas = (images.class_counts() * (wanted / len(images))).ceil().clamp_min(_A_CLASS)
     ranks = ranks_by(images.fingerprints.argsort(stable=True), images.labels)
     return (ranks < quotas[images.labels]).nonzero()[:, 0]

@@ -30,7 +30,15 @@ def read_npz(path: Path) -> Listing:
         with np.load(path, allow_pickle=False) as archive:
             unpacked = sum(member.file_size for member in archive.zip.infolist())
             arrays = dict(archive) if unpacked < free_host_bytes() else None
-    except (ValueError, TypeError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except (
+        ValueError,
+        TypeError,
+        EOFError,
+        MemoryError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
         raise InputError(
             f"{path} is damaged, or holds Python objects, which are never unpickled. "
             "Save arrays of numbers or text with numpy.savez."
@@ -147,10 +155,15 @@ def _label_texts(labels: Any, classes: Sequence[str] = ()) -> list[str]:
         return [classes[position] for position in array.tolist()]
     if array.dtype.kind == "O" and any(x is None or x != x for x in array):
         raise InputError("Some labels are missing (None or NaN). Leave those images out.")
-    return [clean_name(x.decode() if isinstance(x, bytes) else str(x)) for x in array.tolist()]
+    return [
+        clean_name(x.decode(errors="backslashreplace") if isinstance(x, bytes) else str(x))
+        for x in array.tolist()
+    ]
 
 
 def _as_array(values: Any) -> NDArray[Any]:
+    if isinstance(values, torch.Tensor) and values.dtype == torch.bfloat16:
+        values = values.float()
     try:
         return values.numpy(force=True) if isinstance(values, torch.Tensor) else np.asarray(values)
     except ValueError:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from convnetlab import clock, progress
 from convnetlab.data.decode import UnreadableImageError, decode, glance
 from convnetlab.data.depth import shared_range
-from convnetlab.data.imageset import ImageFormat, Resize
+from convnetlab.data.imageset import MAX_SIDE, ImageFormat, Resize
 from convnetlab.data.mapped import collect
 
 DEFAULT_SIDE = 224
@@ -58,7 +58,9 @@ def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> Im
             break
     sizes = [size for size, _ in seen]
     typical = round(median(sqrt(height * width) for height, width in sizes)) if sizes else 1
-    keeps_size = not side and len(set(sizes)) == 1 and typical <= DEFAULT_SIDE
+    keeps_size = (
+        not side and len(set(sizes)) == 1 and typical <= DEFAULT_SIDE and max(sizes[0]) <= MAX_SIDE
+    )
     height, width = sizes[0] if keeps_size else (side or min(typical, DEFAULT_SIDE),) * 2
     coloured = any(coloured for _, coloured in seen)
     return ImageFormat(height=height, width=width, channels=3 if coloured else 1, resize=resize)

@@ -141,7 +141,7 @@ def _are_scenes(families: Tensor, labels: Tensor) -> Tensor:
     """Near-alike images that fill a class, or span classes, only show one fixed scene."""
     classes = int(labels.max()) + 1
     codes, counts = (families * classes + labels).unique(return_counts=True)
-    fills_class = counts > (labels.bincount()[codes % classes] / 2).clamp_min(2)
+    fills_class = counts > (0.9 * labels.bincount()[codes % classes]).clamp_min(2)
     sizes = families.bincount(minlength=len(families))
     commonest = torch.zeros_like(sizes).scatter_reduce(0, codes // classes, counts, "amax")
     spans_classes = (sizes - commonest > _LARGEST_MIXED_FAMILY)[families]

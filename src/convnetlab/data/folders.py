@@ -6,7 +6,7 @@ from pathlib import Path
 from convnetlab.data.decode import IMAGE_SUFFIXES
 from convnetlab.data.listing import Example, Listing, clean_name, split_named
 from convnetlab.errors import InputError, some
-from convnetlab.files import is_clutter
+from convnetlab.files import holds_files, is_clutter
 from convnetlab.progress import warn
 
 
@@ -55,7 +55,24 @@ def read_class_folders(root: Path, known_classes: tuple[str, ...] = ()) -> Listi
             f"The images in {root} have no labels. Put them in a folder for each class, "
             "or give a CSV table of file names and labels."
         )
+    _warn_of_odd_folders(root, paths, examples if not splits else [])
     return Listing(examples, files, skipped=skipped)
+
+
+def _warn_of_odd_folders(root: Path, paths: list[Path], examples: list[Example]) -> None:
+    depth = len(root.parts)
+    with_images = {path.parts[depth] for path in paths}
+    folders = (path for path in entries(root) if path.is_dir() and path.name not in with_images)
+    if unread := [folder.name for folder in folders if holds_files(folder)]:
+        warn(f"The folders {some(unread)} hold no images of a known format, so they are left out.")
+    inner: dict[str, set[str]] = {example.label: set() for example in examples}
+    for example in examples:
+        inner[example.label].update(example.name.split("/")[1:-1][:1])
+    if len(inner) > 1 and len(shared := set.intersection(*inner.values())) > 1:
+        warn(
+            f"The classes are {some(list(inner))}, though each holds the folders "
+            f"{some(sorted(shared))}. If those are the classes, name the outer ones train and test."
+        )
 
 
 Routes = dict[Path, tuple[str, ...]]

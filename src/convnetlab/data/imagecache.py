@@ -22,6 +22,7 @@ from torch import Tensor
 from convnetlab.cache import cache_folder, make_room, mark_used, size_limit
 from convnetlab.data import mapped
 from convnetlab.data.bulk import Decoded, Known
+from convnetlab.data.decode import is_readable
 from convnetlab.data.imageset import ImageFormat, fingerprints_of
 from convnetlab.files import staged
 
@@ -48,6 +49,7 @@ class ImageCache:
         """`options` decide the pixels, and `plan` holds all else that decides the splits."""
         name = _digest(repr((_VERSION, source.resolve(), options))).hex()
         self._path = cache_folder() / "images" / f"{name}.cache"
+        self._paths = paths
         self._stamps = np.frombuffer(b"".join(map(_stamp, paths)), "V16")
         self._key = hashlib.sha256(self._stamps.tobytes() + ascii(plan).encode()).hexdigest()
         self.current: Arranged | None = None
@@ -96,7 +98,9 @@ class ImageCache:
         some = torch.linspace(0, len(images) - 1, _ROWS_VERIFIED, dtype=torch.float64).long()
         if not torch.equal(fingerprints_of(mapped.gather(images, some)), found.fingerprints[some]):
             return
-        if about["key"] == self._key:
+        # A file may have failed for a passing cause, such as a network drive that dropped out.
+        failed = (self._paths[row] for row in decoded.unreadable)
+        if about["key"] == self._key and not any(is_readable(path, form) for path in failed):
             self.current = found
             return
         before = {stamp: row for row, stamp in enumerate(stored["stamps"].tolist())}

@@ -83,9 +83,9 @@ def read_mat(path: Path) -> Pair:
     try:
         content = loadmat(path, variable_names=("X", "y"))
         images, labels = content["X"].transpose(3, 0, 1, 2), content["y"].ravel()
-    except (MatReadError, OSError, ValueError, LookupError, NotImplementedError, zlib.error):
+        digits = 1 <= labels.min() <= labels.max() <= 10
+    except (MatReadError, OSError, ValueError, TypeError, LookupError, RuntimeError, zlib.error):
         raise InputError(f"{path} is damaged, or is not an SVHN file with X and y.") from None
-    digits = 1 <= labels.min() <= labels.max() <= 10
     return images, labels % 10 if digits else labels
 
 

@@ -14,7 +14,7 @@ _SPLIT_WORDS = {
     "val": ("val", "valid", "validation", "dev"),
     "test": ("test", "testing"),
 }
-_SPLIT_NAME = re.compile(r"(?:[a-z]+[ _-])??({})(?:[ _-]?(?:set|data|images))?")
+_SPLIT_NAME = re.compile(r"(?:[a-z]+[ _-])??({})(?:[ _-]?(?:set|data|images|imgs|dir|folder|\d+))?")
 
 
 class Example(NamedTuple):

@@ -114,6 +114,8 @@ def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> Tensor:
 def _from_array(array: NDArray[Any], wanted: ImageFormat | None, *, adapt: bool) -> Decoded:
     value_range, size = (wanted.value_range, wanted.size) if wanted else (None, None)
     images, value_range = array_to_bytes(array, value_range, size, adapt=adapt)
+    if max(images.shape[2:]) > MAX_SIDE:
+        raise InputError(f"The images have sides above {MAX_SIDE} pixels. Set --image-size.")
     shape = dict(zip(("channels", "height", "width"), images.shape[1:], strict=True))
     image_format = ImageFormat.model_validate({**shape, "value_range": value_range})
     return Decoded(images, np.zeros(len(images), TRAITS), image_format, {})
@@ -200,6 +202,10 @@ def _find_classes(examples: Sequence[Example], order: Sequence[str]) -> tuple[st
                 f"The classes '{other}' and '{name}' differ only in case. "
                 "Spell them alike, or rename one if they are different classes."
             )
+    if twins := sorted(name for name in present if name.isdecimal() and f"{name}.0" in present):
+        raise InputError(
+            f"The labels '{twins[0]}' and '{twins[0]}.0' are both used. Spell them alike."
+        )
     ordered = [name for name in dict.fromkeys(order) if name in present]
     return (*ordered, *in_natural_order(present.difference(ordered)))
 

@@ -12,9 +12,10 @@ from convnetlab.data.folders import entries, read_class_folders
 from convnetlab.data.imageset import ImageSet
 from convnetlab.data.layouts import LAYOUTS, read_mat
 from convnetlab.data.listing import Listing, clean_name
-from convnetlab.data.tables import TABLE_SUFFIXES, NoHeaderError, read_table
+from convnetlab.data.tables import TABLE_SUFFIXES, NoLabelsError, read_table
 from convnetlab.errors import InputError, some
 from convnetlab.files import StrPath, as_path, is_path
+from convnetlab.progress import quiet, warn
 
 Source = StrPath | ImageSet | tuple[Any, Any] | Mapping[str, Any]
 Columns = Mapping[str, str] | None
@@ -89,22 +90,28 @@ def _read_folder(folder: Path, columns: Columns, known_classes: tuple[str, ...])
         for read_layout in LAYOUTS:
             if listing := read_layout(candidate):
                 return listing
-    tables = {}
+    tables, passed_over = {}, []
     for path in (path for path in inside if path.suffix.lower() in TABLE_SUFFIXES):
-        with suppress(InputError if len(wrapped) > 1 and not columns else NoHeaderError):
+        try:
             tables[path.name] = read_table(path, columns)
+        except NoLabelsError as error:
+            passed_over.append(error)
     if columns and not tables:
         raise InputError(
             f"{folder} holds no table with the columns {some(list(columns.values()))}."
         )
+    if not tables and passed_over and not _labels_by_folder(folder, known_classes):
+        raise passed_over[0]
     if not tables:
+        for reason in passed_over:
+            warn(f"The folders give the classes, not this table. {reason}")
         return read_class_folders(folder, known_classes)
     if len(tables) > 1:
         raise InputError(
             f"{folder} holds several tables of labels. Give one of {some(list(tables))}."
         )
     [(name, table)] = tables.items()
-    if not columns and _contradicts_folders(table, folder, known_classes):
+    if not columns and _labels_by_folder(folder, known_classes) not in ({}, _labels(table)):
         raise InputError(
             f"{name} and the class folders in {folder} label the images differently. "
             f"To use the table, give {folder / name}; to use the folders, move the table away."
@@ -112,16 +119,14 @@ def _read_folder(folder: Path, columns: Columns, known_classes: tuple[str, ...])
     return table
 
 
-def _contradicts_folders(table: Listing, folder: Path, known_classes: tuple[str, ...]) -> bool:
-    try:
-        folders = read_class_folders(folder, known_classes)
-    except InputError:
-        return False
-    by_table, by_folder = (
-        {
-            path: example.label
-            for path, example in zip(listing.images, listing.examples, strict=True)
-        }
-        for listing in (table, folders)
-    )
-    return len(set(by_folder.values())) > 1 and by_table != by_folder
+def _labels_by_folder(folder: Path, known_classes: tuple[str, ...]) -> dict[Path, str]:
+    """Empty unless the folders name two classes or more."""
+    with suppress(InputError), quiet():
+        labels = _labels(read_class_folders(folder, known_classes))
+        if len(set(labels.values())) > 1:
+            return labels
+    return {}
+
+
+def _labels(listing: Listing) -> dict[Path, str]:
+    return {path: e.label for path, e in zip(listing.images, listing.examples, strict=True)}

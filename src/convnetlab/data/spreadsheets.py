@@ -16,6 +16,8 @@ Lines = Iterator[tuple[int, list[str]]]
 
 _DELIMITERS = ",;\t|"
 _LONGEST_USUAL_ROW = 1000
+_WIDEST_SHEET = 1000
+_LARGEST_LOADED_WHOLE = 2**20
 
 
 def readings(table: Path, most_rows: int) -> Iterator[tuple[str, Lines]]:
@@ -52,6 +54,10 @@ def sheets(table: Path) -> Iterator[tuple[str, Lines]]:
         ):
             visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
             content = {sheet.title: _grid(sheet) for sheet in visible}
+            if table.stat().st_size < _LARGEST_LOADED_WHOLE:  # only then are merges known
+                whole = openpyxl.load_workbook(file, data_only=True)
+                for name, rows in content.items():
+                    _fill_merged(rows, whole[name])
     except OSError:
         raise
     except Exception as error:  # a zip file, XML and openpyxl each have errors of their own
@@ -64,9 +70,21 @@ def sheets(table: Path) -> Iterator[tuple[str, Lines]]:
 
 def _grid(sheet: Any) -> list[list[str]]:
     sheet.reset_dimensions()  # some programs record a wrong extent
-    rows = [[_shown(cell) for cell in row] for row in sheet.iter_rows()]
+    rows = [[_shown(cell) for cell in row[:_WIDEST_SHEET]] for row in sheet.iter_rows()]
+    for row in rows:
+        while row and not row[-1]:
+            row.pop()
     width = max(map(len, rows), default=0)
-    return [row + [""] * (width - len(row)) if any(row) else [] for row in rows]
+    return [row and row + [""] * (width - len(row)) for row in rows]
+
+
+def _fill_merged(rows: list[list[str]], sheet: Any) -> None:
+    """A label that spans several rows holds for each."""
+    for span in sheet.merged_cells.ranges:
+        first, *others = rows[span.min_row - 1 : span.max_row] or [[]]
+        for row in others:
+            if span.min_col <= min(len(row), len(first)):
+                row[span.min_col - 1] = first[span.min_col - 1]
 
 
 def _shown(cell: Any) -> str:

@@ -29,7 +29,7 @@ Rows = list[tuple[int, dict[str, str]]]
 """For each row, its line number and its cells by role."""
 
 
-class NoHeaderError(InputError):
+class NoLabelsError(InputError):
     """The table is not recognisably a table of labels."""
 
 
@@ -52,7 +52,7 @@ def read_table(table: Path, columns: Mapping[str, str] | None = None) -> Listing
                 raise InputError(f"{where}: {name} is listed before with another label or split.")
     if not found:
         first = next((f", such as {name}: {why}" for name, why in skipped.items()), "")
-        raise InputError(
+        raise NoLabelsError(
             f"{table} has no usable rows{first}. Images are looked for below the table's folder."
         )
     paths = sorted(found, key=lambda path: found[path].name)  # the order of rows must not matter
@@ -87,7 +87,7 @@ def _rows(table: Path, columns: Mapping[str, str]) -> Rows:
     wanted = some(
         [f"'{heading}'" for heading in {"file": "path", "label": "label", **columns}.values()]
     )
-    raise NoHeaderError(
+    raise NoLabelsError(
         f"{table} has no header row with the columns {wanted}; it starts "
         f"{start[:80]!r}. Add such a row, or name your own columns, "
         "as in --column file=Photo --column label=Kind."

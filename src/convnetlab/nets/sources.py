@@ -6,8 +6,7 @@ import torch
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from convnetlab.classifier import Classifier, Committee, evaluating
-from convnetlab.errors import InputError
+from convnetlab.classifier import Classifier, evaluating
 from convnetlab.nets.base import Head, Net, Shape
 from convnetlab.nets.heads import Kernel, Neighbours
 from convnetlab.pixels import Size, channels_last, resize, size_of, with_channels
@@ -70,14 +69,14 @@ class RunFeatures(Features):
 
     def __init__(self, source: Classifier, blocks: int) -> None:
         super().__init__()
-        if isinstance(source.net, Committee):
-            raise InputError("An ensemble has no one set of features. Give one of its members.")
         self.channels, self.window, self.blocks = (
             source.format.channels,
             source.framing.window,
             blocks,
         )
         *layers, last = _in_sequence(source.net)
+        for parameter in last.held_still if isinstance(last, Transferred) else ():
+            parameter.requires_grad_()
         self.layers = nn.ModuleList(
             [*layers, last.features] if isinstance(last, Transferred) else layers
         )
@@ -102,7 +101,7 @@ class Transferred(nn.Module):
 
     def __init__(self, features: Features, shape: Shape, classes: int, head: HeadKind) -> None:
         super().__init__()
-        self.features = features
+        self.features, self.held_still = features, list[nn.Parameter]()
         with torch.no_grad(), evaluating(features):
             groups = features.groups(torch.zeros(1, *shape))
         width, self.views = 0, dict[str, int]()
@@ -126,8 +125,9 @@ class Transferred(nn.Module):
         modules = list(self.features.modules())
         places = [n for n, layer in enumerate(modules) if isinstance(layer, nn.Conv2d | nn.Linear)]
         for layer in modules[: places[-count]] if 0 < count < len(places) else ():
-            for parameter in layer.parameters(recurse=False):
-                parameter.requires_grad_(False)
+            self.held_still += (p for p in layer.parameters(recurse=False) if p.requires_grad)
+        for parameter in self.held_still:
+            parameter.requires_grad_(False)
 
 
 def transferred_in(model: nn.Module) -> Transferred | None:

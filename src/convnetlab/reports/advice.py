@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from convnetlab.errors import some
-from convnetlab.findings import FEW_IMAGES
+from convnetlab.findings import FEW_IMAGES, SUSPECTS_IN_A_RUN
 from convnetlab.metrics import confusions
 from convnetlab.run import Results
 
@@ -53,8 +53,9 @@ def _on_trust(run: Results) -> Iterator[Advice]:
 def _on_labels(run: Results) -> Iterator[Advice]:
     found, total = run.record.findings, sum(run.record.data.counts.values())
     if firm := [suspect for suspect in found.suspect_labels if suspect.confidence >= SURE]:
+        count = _images(len(firm)) + " or more" * (len(found.suspect_labels) >= SUSPECTS_IN_A_RUN)
         reason = (
-            f"A model that had not seen them firmly disputes the labels of {_images(len(firm))}. "
+            f"A model that had not seen them firmly disputes the labels of {count}. "
             f"{firm[0].path} is labelled {firm[0].label} but looks like {firm[0].suggested}."
         )
         yield Advice(2 * len(firm) / found.judged, "Check the doubtful labels", reason, "data")

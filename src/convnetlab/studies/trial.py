@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from convnetlab.attacks.campaign import robustness_curve
@@ -24,8 +23,8 @@ from convnetlab.nets.custom import UsersModel, UsersNet
 from convnetlab.nets.parameters import digest_of, first_convolution
 from convnetlab.nets.sources import EarlierRun
 from convnetlab.recipe import Recipe
-from convnetlab.run import tensor_bytes
 from convnetlab.seeding import global_stream
+from convnetlab.tensorfiles import UNREADABLE, read_tensors, tensor_bytes
 
 _FILTERS_KEPT = 32
 _IMAGES_ATTACKED = 500
@@ -83,14 +82,14 @@ class Shelf:
 
     def get(self, job: Job) -> Trial | None:
         """A file that is missing or damaged only means that the trial runs again."""
-        with suppress(OSError, SafetensorError), safe_open(self._path(job), "pt") as file:
-            tensors = file.get_tensor("test").clone(), file.get_tensor("val").clone()
-            return Trial(json.loads(file.metadata()["facts"]), *tensors)
+        with suppress(*UNREADABLE):
+            tensors, facts, _ = read_tensors(self._path(job))
+            return Trial(json.loads(facts), tensors["test"], tensors["val"])
         return None
 
     def put(self, job: Job, trial: Trial) -> None:
         tensors = {"test": trial.test_probabilities, "val": trial.val_probabilities}
-        write_files({self._path(job): tensor_bytes(tensors, {"facts": json.dumps(trial.facts)})})
+        write_files({self._path(job): tensor_bytes(tensors, json.dumps(trial.facts))})
 
     def _path(self, job: Job) -> Path:
         digest, settings = self._digest.copy(), job.recipe.settings()

@@ -2,17 +2,15 @@
 
 import json
 import time
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from convnetlab import progress
 from convnetlab.files import write_files
-from convnetlab.run import tensor_bytes
+from convnetlab.tensorfiles import UNREADABLE, read_tensors, tensor_bytes
 from convnetlab.train.averaging import Average
 from convnetlab.train.monitor import Monitor
 
@@ -49,21 +47,24 @@ class Checkpoint:
             }
             tensors = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
             facts = json.dumps({"step": step, "history": self.monitor.history})
-            write_files({self.path: tensor_bytes(tensors, {"facts": facts})})
+            write_files({self.path: tensor_bytes(tensors, facts)})
 
     def restore(self) -> int:
         """Returns the step to go on from. Without a sound file, that is the first."""
-        if self.path:
-            with suppress(OSError, SafetensorError), safe_open(self.path, "pt") as file:
-                facts, parts = json.loads(file.metadata()["facts"]), dict[str, dict[str, Tensor]]()
-                for key in file.keys():  # noqa: SIM118 - it is no dict
-                    part, _, name = key.partition("/")
-                    parts.setdefault(part, {})[name] = file.get_tensor(key).clone()
-                self._adopt(parts)
-                self.monitor.history[:] = facts["history"]
-                progress.say(f"Going on from the checkpoint at step {facts['step']:,}.")
-                return facts["step"]
-        return 0
+        if not self.path:
+            return 0
+        try:
+            tensors, text, _ = read_tensors(self.path)
+        except UNREADABLE:
+            return 0
+        facts, parts = json.loads(text), dict[str, dict[str, Tensor]]()
+        for key, value in tensors.items():
+            part, _, name = key.partition("/")
+            parts.setdefault(part, {})[name] = value
+        self._adopt(parts)
+        self.monitor.history[:] = facts["history"]
+        progress.say(f"Going on from the checkpoint at step {facts['step']:,}.")
+        return facts["step"]
 
     def _adopt(self, parts: dict[str, dict[str, Tensor]]) -> None:
         self.net.load_state_dict(parts["net"])

@@ -19,6 +19,7 @@ from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
 from convnetlab.device import at_least_fp32
 from convnetlab.errors import InputError
+from convnetlab.freezing import copy_of
 from convnetlab.recipe import Training
 
 GROUP: list[Any] = []
@@ -64,9 +65,7 @@ class Team(Solo):
             saved = (
                 checkpoint and checkpoint.exists() and (checkpoint.name, checkpoint.read_bytes())
             )
-            model, device = assignment.model, assignment.conditions.hardware.device
-            broadcast((assignment._replace(model=model.cpu()), saved))
-            model.to(device)
+            broadcast((assignment._replace(model=copy_of(assignment.model).cpu()), saved))
 
     @contextmanager
     def sharing(self, net: nn.Module) -> Iterator[nn.Module]:

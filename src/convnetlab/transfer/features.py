@@ -1,14 +1,12 @@
 """A frozen net's features, computed once for each picture and kept in the cache."""
 
 import uuid
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-import safetensors.torch
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from torch import Tensor, nn
 
 from convnetlab import clock, progress
@@ -20,6 +18,7 @@ from convnetlab.device import Hardware
 from convnetlab.files import staged
 from convnetlab.nets.parameters import digest_of
 from convnetlab.nets.sources import Transferred
+from convnetlab.tensorfiles import UNREADABLE, read_tensors, tensor_bytes
 
 _IMAGES_A_FILE = 256
 _LARGEST_BATCH_ON_A_CPU = 32
@@ -55,17 +54,15 @@ Found = Iterator[tuple[list[int], Tensor]]
 
 def _stored(folder: Path, missing: dict[int, int], *_: object) -> Found:
     for path in sorted(folder.glob("*.cache")) if size_limit() else ():
-        with (
-            suppress(OSError, SafetensorError, LookupError, TypeError),
-            safe_open(path, "pt") as file,
-        ):
-            fingerprints = file.get_tensor("fingerprints")
-            rows = {key: row for row, key in enumerate(fingerprints.tolist()) if key in missing}
-            if rows:
-                features = file.get_tensor("features")
-                if _checksum(fingerprints, features) == file.metadata()["checksum"]:
-                    mark_used(path)
-                    yield list(rows), features[list(rows.values())]
+        with suppress(*UNREADABLE):
+            with safe_open(path, "pt") as file:  # a glance, since most files may be of other images
+                is_of_use = not missing.keys().isdisjoint(file.get_tensor("fingerprints").tolist())
+            if is_of_use:
+                stored = read_tensors(path).tensors
+                keys = stored["fingerprints"].tolist()
+                rows = {key: row for row, key in enumerate(keys) if key in missing}
+                mark_used(path)
+                yield list(rows), stored["features"][list(rows.values())]
 
 
 def _computed(
@@ -101,13 +98,8 @@ class _Extractor(nn.Module):
 
 
 def _store(folder: Path, fingerprints: Tensor, features: Tensor) -> None:
-    tensors = {"fingerprints": fingerprints, "features": features}
-    content = safetensors.torch.save(tensors, {"checksum": _checksum(fingerprints, features)})
+    content = tensor_bytes({"fingerprints": fingerprints, "features": features})
     with suppress(OSError):  # the cache only saves time
         if make_room(len(content)):
             with staged(folder / f"{uuid.uuid4().hex}.cache") as temporary:
                 temporary.write_bytes(content)
-
-
-def _checksum(fingerprints: Tensor, features: Tensor) -> str:
-    return str(zlib.crc32(features.numpy().data, zlib.crc32(fingerprints.numpy().data)))

@@ -1,6 +1,7 @@
 """Fitting a new output layer on frozen features, with its settings chosen by cross-validation."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 from math import inf
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from convnetlab import progress
+from convnetlab import clock, progress
 from convnetlab.calibration import fit_temperature
 from convnetlab.data.imageset import ImageSet
 from convnetlab.data.mapped import collect, portions
@@ -18,7 +19,7 @@ from convnetlab.nets.sources import LAST, Source, Transferred
 from convnetlab.transfer.learners import Learner, learner_for
 
 _FOLDS = 5
-_MOST_SCORES_TO_FOLD = 10**6  # images × classes; with more, one held-out part is evidence enough
+_MOST_SCORES_TO_FOLD = 500_000  # images × classes; with more, one fold is evidence enough
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 _WORTHWHILE = 0.99  # of the loss so far, that a weaker penalty or more features must get below
 _ENOUGH_TO_CHOOSE_A_VIEW = 1500
@@ -43,16 +44,25 @@ class _Tried(NamedTuple):
     scores: Tensor
 
 
-def fit_head(
-    net: Transferred, source: Source, features: Tensor, images: ImageSet, seed: int, first_val: int
-) -> FittedHead:
-    """In place. If only one part can be held out, it is the images from `first_val` on, if any."""
-    labels, classes = images.labels, len(images.classes)
-    left_out = assign_folds(images, _FOLDS, seed) == torch.arange(_FOLDS)[:, None]
-    if len(images) * classes > _MOST_SCORES_TO_FOLD:
-        is_val = torch.arange(len(images))[None] >= first_val
+def held_out_parts(images: ImageSet, folds: int, seed: int, first_val: int) -> Tensor:
+    """A mask for each fold. A large set has one: the images from `first_val` on, if any."""
+    left_out = assign_folds(images, folds or _FOLDS, seed) == torch.arange(folds or _FOLDS)[:, None]
+    if not folds and len(images) * len(images.classes) > _MOST_SCORES_TO_FOLD:
+        is_val = ~torch.isin(images.pictures, images.pictures[:first_val])[None]
         left_out = is_val if is_val.any() else left_out[:1]
-    left_out = left_out[left_out.any(1)]
+    return left_out[left_out.any(1)]
+
+
+def fit_head(
+    net: Transferred,
+    source: Source,
+    features: Tensor,
+    images: ImageSet,
+    left_out: Tensor,
+    seed: int,
+) -> FittedHead:
+    """In place. Past a deadline, it keeps the best that it has found."""
+    labels, classes = images.labels, len(images.classes)
     mean = features.mean(0)
     variances = torch.stack([(part - mean).square().sum(0) for part in portions(features)]).sum(0)
     gains = {
@@ -71,12 +81,12 @@ def fit_head(
     step = max(1, len(images) // _ENOUGH_TO_CHOOSE_A_VIEW)
     with progress.bar("Fitting the head", len(gains) + 1) as advance:
         view, (learner, best) = LAST, attempt(LAST, slice(None, None, step))
-        for other in list(gains)[1:]:
+        for other in takewhile(_is_in_time, list(gains)[1:]):
             if (found := attempt(other, slice(None, None, step)))[1].loss < _WORTHWHILE * best.loss:
                 view, (learner, best) = other, found
         if step > 1:
             learner, best = attempt(view, slice(None))
-        history = _learning_curve(learner, best, images, left_out, seed)
+        history = _learning_curve(learner.afresh(), best, images, left_out, seed)
         learner.fit(torch.ones(1, len(images), dtype=torch.bool), best.option)
 
     unused, state = len(mean) - len(gains[view]), learner.state(best.option)
@@ -87,6 +97,10 @@ def fit_head(
     net.head.load_state_dict(state)
     choice = f"{view}, with {learner.describe(best.option)}"
     return FittedHead(view, choice, history, left_out.nonzero()[:, 1], best.scores[left_out])
+
+
+def _is_in_time(_: object = None) -> bool:
+    return clock.seconds_left() > 0
 
 
 def _gain(variances: Tensor, *, one_scale: bool) -> Tensor:
@@ -104,7 +118,7 @@ def _cross_validate(learner: Learner, left_out: Tensor, labels: Tensor) -> _Trie
         logits = (scores := learner.fit(subsets, option))[left_out]
         # Calibration will mend mere underconfidence, so it must not count against a penalty.
         loss = F.cross_entropy(logits / fit_temperature(logits, truth), truth).item()
-        if loss > best.loss * _WORTHWHILE:
+        if loss > best.loss * _WORTHWHILE or not _is_in_time():
             return min(best, _Tried(loss, option, scores), key=lambda tried: tried.loss)
         best = _Tried(loss, option, scores)
     return best
@@ -118,7 +132,7 @@ def _learning_curve(
     history: History = []
     for share in (*_CURVE_SHARES, 1) if len(left_out) else ():
         subsets = ~left_out & (ranks < (share * images.class_counts()[labels]).clamp_min(2))
-        if not subsets.any(1).all():
+        if not subsets.any(1).all() or (share < 1 and not _is_in_time()):
             continue
         scores = best.scores if share == 1 else learner.fit(subsets, best.option)
         scores = scores / fit_temperature(scores[left_out], labels.expand_as(left_out)[left_out])

@@ -1,6 +1,7 @@
 """The kinds of head. Each fits itself to several subsets of one set of features at once."""
 
 from collections.abc import Sequence
+from copy import copy
 from typing import Protocol
 
 import torch
@@ -34,6 +35,9 @@ class Learner(Protocol):
 
     def describe(self, option: float) -> str: ...
 
+    def afresh(self) -> "Learner":
+        """A twin whose fits owe nothing to this one's."""
+
 
 def learner_for(source: Source, features: Tensor, labels: Tensor, classes: int) -> Learner:
     kind = _Knn if source.head == "knn" else _Rbf if source.head == "rbf" else _Linear
@@ -49,20 +53,29 @@ class _Linear:
         parts = (self._lifted(part) @ self.axes for part in portions(features))
         loss = cross_entropy if is_softmax else squared_hinge
         self.problem = Problem(collect(parts, len(features)), labels, classes, loss)
-        self._last: tuple[Tensor, Solution] | None = None
+        self._last: Solution | None = None
 
     def fit(self, subsets: Tensor, option: float) -> Tensor:
-        start = self._last[1] if self._last and self._last[0] is subsets else None
-        self._last = subsets, self.problem.solve(subsets, option, start)
-        return self.problem.scores(self._last[1])
+        start = None
+        if self._last and len(subsets) == len(self._last.biases):
+            start = self._last  # each fold's own, which has not seen its held-out rows
+        elif self._last:
+            start = Solution(*(values.mean(0, keepdim=True) for values in self._last))
+        self._last = self.problem.solve(subsets, option, start)
+        return self.problem.scores(self._last)
 
     def state(self, option: float) -> dict[str, Tensor]:
         assert self._last
-        weights, biases = self._last[1]
+        weights, biases = self._last
         return {"weight": (self.axes @ weights[-1]).T, "bias": biases[-1]}
 
     def describe(self, option: float) -> str:
         return f"an L2 penalty of {option:g}"
+
+    def afresh(self) -> Learner:
+        twin = copy(self)
+        twin._last = None
+        return twin
 
     def _usual_penalties(self, is_softmax: bool) -> Sequence[float]:
         return (1, 0.1, 0.01, 1e-3, 1e-4) if is_softmax else (100, 10, 1, 0.1, 0.01, 1e-3)
@@ -113,6 +126,9 @@ class _Knn:
 
     def describe(self, option: float) -> str:
         return f"k = {option:g}"
+
+    def afresh(self) -> Learner:
+        return copy(self)
 
     def _votes(self, rows: Tensor, subsets: Tensor, most: float) -> Tensor:
         cosines, votes = rows @ self.features.T, []

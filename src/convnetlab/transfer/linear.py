@@ -1,16 +1,21 @@
 """Linear classifiers with an L2 penalty: softmax regression and support vector machines."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from convnetlab import clock
+
 Loss = Callable[[Tensor, Tensor], Tensor]
 """From scores and one-hot labels, both (..., classes), to a loss (...)."""
 
 _CURVATURE = 0.02  # of the loss near its minimum, roughly; it affects only the solver's speed
+_FEWEST_EVALUATIONS = 8
 
 
 def cross_entropy(scores: Tensor, truth: Tensor) -> Tensor:
@@ -59,10 +64,14 @@ class Problem:
             line_search_fn="strong_wolfe",
         )
 
+        evaluations = count()
+
         def current() -> Solution:
             return Solution(*(x * unit for x, unit in zip(unknowns, units, strict=True)))
 
         def objective() -> Tensor:
+            if next(evaluations) > _FEWEST_EVALUATIONS and clock.seconds_left() < 0:
+                raise TimeoutError
             solver.zero_grad()
             solution = current()
             total = (self.loss(self.scores(solution), self.truth) * shares).sum()
@@ -70,7 +79,8 @@ class Problem:
             total.backward()
             return total.detach()
 
-        solver.step(objective)
+        with suppress(TimeoutError):  # an unfinished solution still serves
+            solver.step(objective)
         with torch.no_grad():
             return current()
 
