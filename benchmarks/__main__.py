@@ -6,13 +6,17 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import attacks, augmentation, commands, models, reading, saliency
+from benchmarks import attacks, augmentation, choices, commands, models, reading, saliency, scale
 from benchmarks.measure import peak_teraflops
 from convnetlab.cli import keep_freed_memory
 
 GROUPS = {
     "commands": commands.quick_rows,
     "photos": commands.photo_rows,
+    "fine-tuning": commands.fine_tuning_rows,
+    "choices": choices.rows,
+    "many-images": scale.small_rows,
+    "large-photos": scale.photo_rows,
     "cifar": commands.cifar_rows,
     "augmentation": augmentation.rows,
     "training": models.training_rows,
@@ -26,7 +30,7 @@ GROUPS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
-    parser.add_argument("data", type=Path, help="holds svhn/, flowers/ and cifar-10-batches-bin/")
+    parser.add_argument("data", type=Path, help="holds the data sets that the docs name")
     parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
     arguments = parser.parse_args()
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"

@@ -23,11 +23,21 @@ def cifar_rows(data: Path) -> Iterator[Row]:
 
 
 def photo_rows(data: Path) -> Iterator[Row]:
-    ours, our_result = _fit(data / "flowers")
-    theirs, their_result = process(Path(__file__).with_name("fastai_peer.py"), data / "flowers")
-    peer = f"fastai `fine_tune(4)`, MobileNetV3: {their_result['accuracy']:.1%} in {theirs:.0f} s"
-    ratio = f"{theirs / ours:.1f}×"
-    yield Row("`fit flowers/`", f"{our_result:.1%} in {ours:.0f} s", peer, ratio, "96%, 2×")
+    target = "a third of the errors, 3×"
+    yield _against_fastai(data / "flowers", "MobileNetV3", "mobilenetv3_large_100.ra_in1k", target)
+
+
+def fine_tuning_rows(data: Path) -> Iterator[Row]:
+    model = "vit_small_patch14_dinov2.lvd142m"
+    yield _against_fastai(data / "flowers", "DINOv2-small", model, "as accurate, 10×")
+
+
+def _against_fastai(folder: Path, title: str, model: str, target: str) -> Row:
+    ours, accuracy = _fit(folder)
+    theirs, result = process(Path(__file__).with_name("fastai_peer.py"), folder, model)
+    peer = f"fastai `fine_tune(4)`, {title}: {result['accuracy']:.1%} in {theirs:.0f} s"
+    task, ratio = f"`fit {folder.name}/`", f"{theirs / ours:.1f}×"
+    return Row(task, f"{accuracy:.1%} in {ours:.0f} s", peer, ratio, target)
 
 
 def _fit(*arguments: object) -> tuple[float, float]:

@@ -11,7 +11,8 @@ if __name__ == "__main__":
     loaders = ImageDataLoaders.from_folder(
         sys.argv[1], valid="test", item_tfms=Resize(224), bs=32, num_workers=0, device="cpu"
     )
-    learner = vision_learner(loaders, "mobilenetv3_large_100.ra_in1k", metrics=accuracy, path=".")
+    options = {"img_size": 224} if "vit" in sys.argv[2] else {}
+    learner = vision_learner(loaders, sys.argv[2], metrics=accuracy, path=".", **options)
     with learner.no_bar(), learner.no_logging():
         learner.fine_tune(4)
     print(json.dumps({"accuracy": learner.recorder.values[-1][-1]}))

@@ -1,6 +1,7 @@
 """Clocks, and the rows of the table."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -44,7 +45,8 @@ def process(*arguments: object) -> tuple[float, Any]:
     """The seconds that a whole Python process takes, and the JSON on its last line of output."""
     with tempfile.TemporaryDirectory() as folder:
         started, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
-        output = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        cold = os.environ | {"CONVNETLAB_CACHE": folder}
+        output = subprocess.run(command, cwd=folder, env=cold, capture_output=True, text=True)
         elapsed = time.perf_counter() - started
     if output.returncode:
         sys.exit(output.stderr)

@@ -123,7 +123,7 @@ def test_a_machine_that_slows_down_still_ends_in_time(data, tiny, steps_take):
     assert any("cut training short" in note for note in run.record.notes)
 
 
-@pytest.mark.parametrize("budget", [1, 8])
+@pytest.mark.parametrize("budget", [1, 7])
 def test_a_budget_that_cannot_be_met_is_refused_at_once(data, steps_take, budget, tmp_path):
     now = steps_take(lambda step: 1)
     with pytest.raises(cnl.InputError, match="budget cannot be met"):

@@ -88,7 +88,7 @@ def test_notebooks_run_and_show_pictures(path):
 
 def test_links_lead_somewhere():
     for name, text in PAGES.items():
-        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
             path = (ROOT if name == "README.md" else ROOT / "docs") / (target or name)
             assert path.exists(), (name, target)
             headings = re.findall(r"^#+ (.*)", PAGES.get(path.name, ""), re.MULTILINE)

@@ -37,7 +37,7 @@ def fit_in_time(
     if budget is not None and not budget > 0:
         raise InputError(f"The budget must be a number of seconds above zero, not {budget}.")
     with clock.within(inf if budget is None else budget - spent):
-        clock.require(SECONDS_TO_CLOSE + 1)
+        clock.require(SECONDS_TO_CLOSE + 2)
         if out is None:
             return fit_run(given, load(), conditions)
         check_destination(out, overwrite=overwrite)

@@ -13,10 +13,10 @@ from convnetlab.learn import Learned, judged, learn, together
 from convnetlab.recipe import Recipe
 from convnetlab.run import Attempt
 
-SECONDS_TO_CLOSE = 3
+SECONDS_TO_CLOSE = 2
 """For the page and for saving."""
 
-_SECONDS_TO_START = {True: 2.5, False: 1}  # with a pretrained net to load, and without
+_SECONDS_TO_START = 1
 _FEWEST_STEPS = 10
 
 
@@ -88,7 +88,7 @@ class Contest:
         """A net that trains gives up its folds, and then steps, until it fits."""
         try:
             with clock.within(self._seconds_for(recipe, data)):
-                clock.require(_SECONDS_TO_START[recipe.net.is_trained])
+                clock.require(_SECONDS_TO_START)
                 return learn(recipe, data, self.conditions)
         except clock.OutOfTimeError as error:
             if not recipe.training:
@@ -112,7 +112,7 @@ class Contest:
         else:
             work, later = len(data.pool), len(self.data.test)
         for_itself = (clock.seconds_left() - SECONDS_TO_CLOSE) * work / (work + later)
-        for_itself += _SECONDS_TO_START[recipe.net.is_trained] * later / (work + later)
+        for_itself += _SECONDS_TO_START * later / (work + later)
         return min(for_itself, clock.seconds_left() - self.seconds_owed(self.fallback))
 
     def _record(self, name: str, recipe: Recipe, learned: Learned, data: Splits) -> Entry:

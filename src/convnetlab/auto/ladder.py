@@ -16,6 +16,7 @@ _PROBE_IN_REACH = 1.7  # times a trained net's error: more images and pixels may
 _MOST_TO_FOLD, _FOLDS = 1000, 3
 _LEAST_TO_JUDGE_FINE_TUNING = 50
 _LARGEST_FROM_SCRATCH = 96
+_SECONDS_FOR_DINO = 11  # with less, a try that fails would leave no time for another
 
 
 def climb(contest: Contest, balance: float | None) -> Entry:
@@ -31,10 +32,11 @@ class _Ladder:
     def __init__(self, contest: Contest, balance: float) -> None:
         self.contest, self.data, self.balance = contest, contest.data, balance
         self.probes, self.trained = Probes(contest, balance), list[Entry]()
+        self.tried_from_scratch = False
 
     def for_photos(self) -> None:
         probes = self.probes
-        if small := probes.attempt(DINO, 112):
+        if clock.seconds_left() > _SECONDS_FOR_DINO and (small := probes.attempt(DINO, 112)):
             probes.climb_sizes(small)
         elif isinstance(self.contest.failure, UnavailableError):
             raise self.contest.failure  # a net from scratch would be far worse
@@ -60,7 +62,7 @@ class _Ladder:
         probes, pilot = self.probes, fly_pilot(self.contest)
         if side_of(self.data) < SMALLEST_FOR_PROBES or (pilot and pilot.is_easy):
             self.contest.note("The images are too small or too easy for a pretrained net to help.")
-        elif clock.seconds_left() > 15:
+        elif clock.seconds_left() > _SECONDS_FOR_DINO:
             probes.attempt(MOBILENET, 128)
         if isinstance(self.contest.failure, UnavailableError):
             progress.warn("Without pretrained weights, only training from scratch is left.")
@@ -81,7 +83,7 @@ class _Ladder:
         probes, finalists = self.probes, [self._with_or_without_tta(e) for e in self.trained]
         if probes.best and self._is_in_reach(probes.best) and (probe := probes.on_all_images()):
             finalists.insert(0, probe)
-        if not finalists and (hurried := self._from_scratch(None)):
+        if not finalists and not self.tried_from_scratch and (hurried := self._from_scratch(None)):
             finalists = [hurried]
         if not finalists:
             assert self.contest.failure
@@ -108,6 +110,7 @@ class _Ladder:
         return all(probe.error < _PROBE_IN_REACH * entry.error for entry in self.trained)
 
     def _from_scratch(self, pilot: Pilot | None) -> Entry | None:
+        self.tried_from_scratch = True
         size = min(round(side_of(self.data)), _LARGEST_FROM_SCRATCH)
         base = Recipe(model="fastnet", size=size if self.probes.is_unusual and size > 64 else 0)
         must_compete = self.probes.best and len(self.data.pool) <= _MOST_TO_FOLD

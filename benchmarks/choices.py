@@ -1,0 +1,55 @@
+"""How near the default `fit` comes to the best single candidate, judged on the test set."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import convnetlab as cnl
+from benchmarks.measure import Row
+from convnetlab.auto.probes import MOBILENET, RESNET
+from convnetlab.auto.suiting import DINO
+from convnetlab.data.splitting import stratified_subset
+
+_TEST_IMAGES = 1000
+_CANDIDATES = {
+    "DINOv2": {"model": DINO},
+    "DINOv2 with RBF": {"model": DINO, "head": "rbf"},
+    "MobileNetV3": {"model": MOBILENET},
+    "ResNet-18": {"model": RESNET, "size": 128},
+    "`fastnet`": {"model": "fastnet"},
+}
+
+
+def rows(data: Path) -> Iterator[Row]:
+    for name in ("flowers", "tiny-imagenet-b", "fashion-mnist", "svhn"):
+        whole = cnl.load_data(data / name)
+        whole = replace(whole, test=whole.test.sample(_TEST_IMAGES, 0, "benchmark"))
+        yield _row(f"{name}, 10 a class", _with(whole, 10))
+        if name == "svhn":  # probes are 30 points behind here, and slow
+            yield _row(name, whole, only="`fastnet`")
+        else:
+            yield _row(name, _with(whole, 200))
+
+
+def _with(data: cnl.Splits, per_class: int) -> cnl.Splits:
+    pool = stratified_subset(data.pool, 0, per_class=per_class)
+    if len(pool) == len(data.pool):
+        return data
+    arrays = {"x_train": pool.images, "y_train": pool.labels}
+    arrays |= {"x_test": data.test.images, "y_test": data.test.labels}
+    return replace(cnl.load_data(arrays), format=data.format)
+
+
+def _row(name: str, data: cnl.Splits, only: str = "") -> Row:
+    with cnl.quiet():
+        chosen = cnl.fit(data)
+        scores = {
+            title: cnl.fit(data, **settings).metrics["accuracy"]
+            for title, settings in _CANDIDATES.items()
+            if title == only or not only
+        }
+    best, accuracy = max(scores, key=scores.__getitem__), chosen.metrics["accuracy"]
+    gap = f"{100 * (accuracy - scores[best]):+.1f} points"
+    return Row(
+        name, f"{accuracy:.1%}, {chosen.model_name}", f"{best} {scores[best]:.1%}", gap, "−1"
+    )
