@@ -9,7 +9,7 @@ from torchvision.transforms import v2
 
 import convnetlab as cnl
 from benchmarks.measure import Row, race
-from convnetlab.data.imageset import gather
+from convnetlab.data.mapped import gather
 from convnetlab.nets.normalisation import Standardise
 from convnetlab.regularisers.base import Batch, Context
 

@@ -14,6 +14,7 @@ from torchvision import datasets, transforms
 import convnetlab as cnl
 from benchmarks.measure import Row, race
 from benchmarks.plain_nets import PLAIN_NETS, RESNET, plain_resnet
+from convnetlab.conditions import Conditions
 from convnetlab.device import Hardware
 from convnetlab.learn import learn
 
@@ -30,7 +31,7 @@ def training_rows(data: Path) -> Iterator[Row]:
             model=name, preprocess="standardise", translate=2, batch_size=_BATCH, steps=steps
         )
         runners = {
-            "convnetlab": partial(learn, recipe, splits, 0, hardware),
+            "convnetlab": partial(learn, recipe, splits, Conditions(0, hardware)),
             "plain PyTorch": partial(_train_plainly, make, data / "svhn", steps, workers=0),
             "with a loader worker": partial(_train_plainly, make, data / "svhn", steps, workers=1),
         }

@@ -138,3 +138,18 @@ def test_a_killed_study_ends_as_one_left_alone(cli, photos):
     alone, resumed = (json.loads(Path(f, "study.json").read_text()) for f in ("alone", "killed"))
     for key in ("accuracies", "interval", "history"):
         assert [v[key] for v in resumed["variants"]] == [v[key] for v in alone["variants"]]
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_the_choice_of_a_model_goes_on_too(stripes, failing, monkeypatch, capsys):
+    monkeypatch.setattr("convnetlab.optim.schedule.Schedule.total_steps", lambda *_: 6)
+    data = cnl.load_data(stripes(12, side=20, noise=600))
+    wanted = cnl.fit(data)
+    assert any("fastnet" in attempt.name for attempt in wanted.record.tried)
+    failing("fsync", 12, KeyboardInterrupt())  # in the second fold
+    with pytest.raises(KeyboardInterrupt):
+        cnl.fit(data, out="run")
+    run = cnl.fit(data, out="run", report=False)
+    assert capsys.readouterr().err.count("Going on from the checkpoint") == 2
+    assert [one.loss for one in run.record.tried] == [one.loss for one in wanted.record.tried]
+    torch.testing.assert_close(run.model.state_dict(), wanted.model.state_dict(), rtol=0, atol=0)

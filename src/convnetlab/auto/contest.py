@@ -10,6 +10,7 @@ from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
 from convnetlab.errors import ConvnetlabError, DivergedError, TooLargeError, UnavailableError
 from convnetlab.learn import Learned, judged, learn, together
+from convnetlab.nets.backbone import Timm, published_settings
 from convnetlab.recipe import Recipe
 from convnetlab.run import Attempt
 
@@ -86,6 +87,8 @@ class Contest:
 
     def _learn_in_time(self, recipe: Recipe, data: Splits) -> Learned:
         """A net that trains gives up its folds, and then steps, until it fits."""
+        if isinstance(recipe.net, Timm):
+            published_settings(recipe.model)  # timm is slow to import, which says nothing of pace
         try:
             with clock.within(self._seconds_for(recipe, data)):
                 clock.require(_SECONDS_TO_START)
