@@ -54,4 +54,4 @@ def make_room(needed: int) -> bool:
 
 def mark_used(path: Path) -> None:
     with suppress(OSError):
-        os.utime(path)
+        os.utime(path, ns=(time.time_ns(),) * 2)  # finer than the time that the system would give

@@ -83,6 +83,7 @@ class ImageCache:
                 file.write(trailer.getvalue() + file.tell().to_bytes(8))
             with self._path.open("r+b") as file:
                 self._read(file)
+            mark_used(self._path)
         return self.current
 
     def _read(self, file: IO[bytes]) -> None:
