@@ -13,6 +13,7 @@ SMALLEST_FOR_PROBES = 20  # in pixels a side; below it, a pretrained net has not
 
 _PILOT_IN_REACH = 2  # times the best probe's error: a full run has a half to a quarter of a pilot's
 _PROBE_IN_REACH = 1.7  # times a trained net's error: more images and pixels may make up for that
+_POOR = 0.3
 _MOST_TO_FOLD, _FOLDS = 1000, 3
 _LEAST_TO_JUDGE_FINE_TUNING = 50
 _LARGEST_FROM_SCRATCH = 96
@@ -73,7 +74,7 @@ class _Ladder:
         if (dino := probes.attempt(DINO, 112)) and dino is probes.best:
             probes.climb_sizes(dino)
         probes.vary_the_head()
-        if probes.is_unusual:
+        if probes.is_unusual or probes.best.error > _POOR:
             probes.attempt(RESNET, 128)
         is_promising = not pilot or pilot.error < _PILOT_IN_REACH * probes.best.error
         if not self.trained and probes.leave_much and is_promising:
