@@ -14,6 +14,7 @@ SMALLEST_FOR_PROBES = 20  # in pixels a side; below it, a pretrained net has not
 _PILOT_IN_REACH = 2  # times the best probe's error: a full run has a half to a quarter of a pilot's
 _PROBE_IN_REACH = 1.7  # times a trained net's error: more images and pixels may make up for that
 _POOR = 0.3
+_SECONDS_FOR_BOTH = 30  # with less, a probe only takes time from a net that is known to learn
 _MOST_TO_FOLD, _FOLDS = 1000, 3
 _LEAST_TO_JUDGE_FINE_TUNING = 50
 _LARGEST_FROM_SCRATCH = 96
@@ -61,9 +62,10 @@ class _Ladder:
 
     def for_small_images(self) -> None:
         probes, pilot = self.probes, fly_pilot(self.contest)
+        is_learning = pilot and pilot.error < _POOR
         if side_of(self.data) < SMALLEST_FOR_PROBES or (pilot and pilot.is_easy):
             self.contest.note("The images are too small or too easy for a pretrained net to help.")
-        elif clock.seconds_left() > _SECONDS_FOR_DINO:
+        elif clock.seconds_left() > (_SECONDS_FOR_BOTH if is_learning else _SECONDS_FOR_DINO):
             probes.attempt(MOBILENET, 128)
         if isinstance(self.contest.failure, UnavailableError):
             progress.warn("Without pretrained weights, only training from scratch is left.")

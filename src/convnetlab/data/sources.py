@@ -1,5 +1,6 @@
 """Choosing the reader for whatever the user points at."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -24,7 +25,7 @@ Columns = Mapping[str, str] | None
 def source_name(source: Source) -> str:
     if not is_path(source):
         return "arrays"
-    path = as_path(source).resolve()
+    path = Path(os.path.normpath(as_path(source).absolute()))  # a link keeps its own name
     return clean_name(path.name if path.is_dir() else path.stem) or "data"
 
 
