@@ -6,7 +6,17 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import attacks, augmentation, choices, commands, models, reading, saliency, scale
+from benchmarks import (
+    attacks,
+    augmentation,
+    choices,
+    commands,
+    models,
+    other_sets,
+    reading,
+    saliency,
+    scale,
+)
 from benchmarks.measure import peak_teraflops
 from convnetlab.cli import keep_freed_memory
 
@@ -14,6 +24,8 @@ GROUPS = {
     "commands": commands.quick_rows,
     "photos": commands.photo_rows,
     "fine-tuning": commands.fine_tuning_rows,
+    "few-images": other_sets.few_image_rows,
+    "other-sets": other_sets.rows,
     "choices": choices.rows,
     "many-images": scale.small_rows,
     "large-photos": scale.photo_rows,

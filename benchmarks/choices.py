@@ -22,16 +22,16 @@ _CANDIDATES = {
 
 def rows(data: Path) -> Iterator[Row]:
     for name in ("flowers", "tiny-imagenet-b", "fashion-mnist", "svhn"):
-        whole = cnl.load_data(data / name)
-        whole = replace(whole, test=whole.test.sample(_TEST_IMAGES, 0, "benchmark"))
-        yield _row(f"{name}, 10 a class", _with(whole, 10))
+        yield _row(f"{name}, 10 a class", cut_down(data / name, 10))
         if name == "svhn":  # probes are 30 points behind here, and slow
-            yield _row(name, whole, only="`fastnet`")
+            yield _row(name, cut_down(data / name), only="`fastnet`")
         else:
-            yield _row(name, _with(whole, 200))
+            yield _row(name, cut_down(data / name, 200))
 
 
-def _with(data: cnl.Splits, per_class: int) -> cnl.Splits:
+def cut_down(folder: Path, per_class: int = 0) -> cnl.Splits:
+    data = cnl.load_data(folder)
+    data = replace(data, test=data.test.sample(_TEST_IMAGES, 0, "benchmark"))
     pool = stratified_subset(data.pool, 0, per_class=per_class)
     if len(pool) == len(data.pool):
         return data

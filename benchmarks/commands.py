@@ -7,6 +7,8 @@ import torch
 
 from benchmarks.measure import Row, peak_teraflops, process
 
+MOBILENET = "MobileNetV3", "mobilenetv3_large_100.ra_in1k"
+DINO = "DINOv2-small", "vit_small_patch14_dinov2.lvd142m"
 _REFERENCE_PEAK = 1.09  # TFLOP/s in bf16 of the machine for which the targets in seconds are set
 
 
@@ -23,21 +25,18 @@ def cifar_rows(data: Path) -> Iterator[Row]:
 
 
 def photo_rows(data: Path) -> Iterator[Row]:
-    target = "a third of the errors, 3×"
-    yield _against_fastai(data / "flowers", "MobileNetV3", "mobilenetv3_large_100.ra_in1k", target)
+    yield against_fastai("`fit flowers/`", data / "flowers", MOBILENET, "a third of the errors, 3×")
 
 
 def fine_tuning_rows(data: Path) -> Iterator[Row]:
-    model = "vit_small_patch14_dinov2.lvd142m"
-    yield _against_fastai(data / "flowers", "DINOv2-small", model, "as accurate, 10×")
+    yield against_fastai("`fit flowers/`", data / "flowers", DINO, "as accurate, 10×")
 
 
-def _against_fastai(folder: Path, title: str, model: str, target: str) -> Row:
+def against_fastai(task: str, folder: Path, model: tuple[str, str], target: str) -> Row:
     ours, accuracy = _fit(folder)
-    theirs, result = process(Path(__file__).with_name("fastai_peer.py"), folder, model)
-    peer = f"fastai `fine_tune(4)`, {title}: {result['accuracy']:.1%} in {theirs:.0f} s"
-    task, ratio = f"`fit {folder.name}/`", f"{theirs / ours:.1f}×"
-    return Row(task, f"{accuracy:.1%} in {ours:.0f} s", peer, ratio, target)
+    theirs, result = process(Path(__file__).with_name("fastai_peer.py"), folder, model[1])
+    peer = f"fastai `fine_tune(4)`, {model[0]}: {result['accuracy']:.1%} in {theirs:.0f} s"
+    return Row(task, f"{accuracy:.1%} in {ours:.0f} s", peer, f"{theirs / ours:.1f}×", target)
 
 
 def _fit(*arguments: object) -> tuple[float, float]:

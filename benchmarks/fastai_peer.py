@@ -6,13 +6,16 @@ import sys
 from fastai.vision.all import ImageDataLoaders, Resize, accuracy, set_seed, vision_learner
 
 if __name__ == "__main__":
+    folder, model = sys.argv[1:]
     set_seed(0)
-    # Its loader's workers only compete for two cores. The test set picks nothing here.
+    # Its loader's workers only compete for two cores.
     loaders = ImageDataLoaders.from_folder(
-        sys.argv[1], valid="test", item_tfms=Resize(224), bs=32, num_workers=0, device="cpu"
+        folder, valid="test", item_tfms=Resize(224), bs=32, num_workers=0, device="cpu"
     )
-    options = {"img_size": 224} if "vit" in sys.argv[2] else {}
-    learner = vision_learner(loaders, sys.argv[2], metrics=accuracy, path=".", **options)
+    options = {"img_size": 224} if "vit" in model else {}
+    learner = vision_learner(loaders, model, metrics=accuracy, path=".", **options)
+    # The test set is scored once, at the end, and not after each epoch.
+    test, loaders.loaders[1] = loaders.valid, loaders.valid.new(loaders.valid_ds.new_empty())
     with learner.no_bar(), learner.no_logging():
         learner.fine_tune(4)
-    print(json.dumps({"accuracy": learner.recorder.values[-1][-1]}))
+        print(json.dumps({"accuracy": learner.validate(dl=test)[-1]}))

@@ -94,15 +94,15 @@ def test_without_weights_photos_get_an_error_and_small_images_a_warning(stripes,
 @pytest.fixture
 def steps_take(monkeypatch):
     """A clock that moves only when a step is made."""
-    now, update = [0.0], loop.Average.update
+    now, novelty = [0.0], loop.Average.novelty
 
     def set_pace(seconds):
         def tick(average, step):
             now[0] += seconds(step)
-            update(average, step)
+            return novelty(average, step)
 
         monkeypatch.setattr(clock, "time", SimpleNamespace(monotonic=lambda: now[0]))
-        monkeypatch.setattr(loop.Average, "update", tick)
+        monkeypatch.setattr(loop.Average, "novelty", tick)
         return now
 
     return set_pace

@@ -19,7 +19,7 @@ import convnetlab as cnl
     ],
 )
 def test_a_moved_run_predicts_the_same_offline(data, settings, monkeypatch):
-    run = cnl.fit(data, steps=3, out="here", report=False, **settings)
+    run = cnl.fit(data, steps=3, device="cpu", out="here", report=False, **settings)
     shutil.move("here", "there")
     monkeypatch.delattr(socket, "socket")
     opened = cnl.open_run("there")

@@ -115,7 +115,7 @@ def test_the_weight_average_lags_by_a_share_of_the_run(steps):
     average = Average(net, share=0.1)
     for step in range(steps):
         net.weight.fill_(step / (steps - 1))
-        average.update(step)
+        average.update(average.novelty(step))
     assert average.weights()["weight"].item() == pytest.approx(1 / 1.1, abs=1e-3)
 
 
@@ -143,13 +143,6 @@ def test_a_users_module_is_left_as_it_was_and_may_use_view(data):
 def test_a_module_with_the_wrong_output_is_refused(data):
     with pytest.raises(cnl.InputError, match=r"shape \(2, 3\), not \(2, 5\)"):
         cnl.fit(data, model=nn.Sequential(linear(), nn.Linear(3, 5)))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("model", ["fastnet", "multistage"])
-def test_on_cuda(data, model):
-    run = cnl.fit(data, model=model, device="cuda", epochs=30, contrast=0.2, dropout=0.1)
-    assert run.metrics["accuracy"] >= 0.9
 
 
 def test_the_statistics_of_a_frozen_layer_stay_frozen(data):

@@ -13,7 +13,7 @@ from convnetlab import progress
 from convnetlab.augment import fixed_crops
 from convnetlab.data.imageset import ImageFormat
 from convnetlab.data.mapped import chosen_portions
-from convnetlab.device import Hardware, at_least_fp32
+from convnetlab.device import Hardware, at_least_fp32, repeatable
 from convnetlab.errors import InputError
 from convnetlab.freezing import copy_of, fast_copy
 from convnetlab.pixels import Size, as_float, channels_last, resize, size_of, with_channels
@@ -116,6 +116,7 @@ class Classifier(nn.Module):
         return logits
 
     @torch.no_grad()
+    @repeatable()
     def fast(self, part: nn.Module) -> nn.Module:
         """This model, or a part of it that takes pixels, as a frozen copy for many images."""
         hardware = Hardware.on(self.temperature.device)
@@ -126,6 +127,7 @@ class Classifier(nn.Module):
         return copy_of(part, frozen=True) if fast is None else fast
 
     @torch.no_grad()
+    @repeatable()
     def sweep(
         self,
         compute: Callable[[Tensor], Tensor],

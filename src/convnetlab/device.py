@@ -1,10 +1,11 @@
 """Where to compute and in which precision: decided here, once."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -12,6 +13,9 @@ import torch
 from convnetlab.errors import InputError, unknown
 
 PRECISIONS = ("auto", "fp32")
+
+Number = float | torch.Tensor
+"""One that changes from step to step. A recorded CUDA graph reads it from a tensor."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +81,35 @@ def at_least_fp32(tensor: torch.Tensor) -> torch.Tensor:
 
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """Keep cuDNN to the algorithms that give one result for one seed."""
-    before = torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark
-    torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
+    """Keep cuDNN to the algorithms that give one result for one seed, and fp32 to all its bits."""
+    cudnn: Any = torch.backends.cudnn
+    before = cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision
+    cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = True, False, "ieee"
     try:
         yield
     finally:
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = before
+        cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = before
+
+
+@contextmanager
+def side_stream() -> Iterator[torch.cuda.Stream]:
+    """Another CUDA stream, which starts where the current one stands."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        yield stream
+
+
+def side_by_side(tasks: Iterable[Callable[[], None]], device: torch.device) -> None:
+    """Tasks too small to fill a GPU become parallel branches of a CUDA graph in the making."""
+    is_recorded = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+    streams = []
+    for task in tasks:
+        with side_stream() if is_recorded else nullcontext() as stream:
+            task()
+        streams += [stream] if stream else []
+    for stream in streams:
+        torch.cuda.current_stream().wait_stream(stream)
 
 
 def _present_devices() -> list[str]:

@@ -102,7 +102,7 @@ def test_tint_is_one_colour_an_image():
 def test_input_noise_has_the_stated_deviation():
     image = torch.zeros(1, 2, 2)
     gaussian = apply(r.InputNoise(input_noise=0.1), image)
-    assert stats.kstest(gaussian.flatten(), "norm", (0, 0.1)).pvalue > 0.001
+    assert stats.kstest(gaussian.flatten(), stats.norm(0, 0.1).cdf).pvalue > 0.001
     uniform = apply(r.InputNoise(input_noise=0.1, input_noise_kind="uniform"), image)
     assert is_uniform(uniform, -0.1 * sqrt(3), 0.1 * sqrt(3))
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from convnetlab.classifier import Classifier
-from convnetlab.device import Hardware
+from convnetlab.device import Hardware, repeatable
 from convnetlab.errors import InputError
 from convnetlab.freezing import copy_of, fast_copy
 from convnetlab.pixels import as_float, channels_last, size_of
@@ -19,6 +19,7 @@ Objective = Callable[[Tensor, Tensor], Tensor]
 class Engine:
     """A private, frozen copy of a model, laid out for speed. The model itself is never touched."""
 
+    @repeatable()
     def __init__(
         self, model: nn.Module, pixels: Tensor, *, bf16: bool = False, fold: bool = True
     ) -> None:
@@ -38,9 +39,11 @@ class Engine:
         self.layout = _plain_layout if fast is None else channels_last
 
     @torch.no_grad()
+    @repeatable()
     def logits(self, pixels: Tensor) -> Tensor:
         return torch.cat([self._forward(batch) for batch in pixels.split(self.batch_size)])
 
+    @repeatable()
     def gradient(
         self, pixels: Tensor, objective: Objective, classes: Tensor
     ) -> tuple[Tensor, Tensor]:
@@ -58,6 +61,7 @@ class Engine:
         return torch.cat(logits), torch.cat(gradients)
 
     @torch.no_grad()
+    @repeatable()
     def verdict(self, pixels: Tensor) -> Tensor:
         """The logits as `predict` gives them. Any other module's are its own, in fp32."""
         if isinstance(self._plain, Classifier):

@@ -27,7 +27,10 @@ class SGD(Optimiser):
     def build(self, net: nn.Module, hardware: Hardware) -> torch.optim.Optimizer:
         groups = _decay_weights_only(net, self.weight_decay)
         nesterov = self.nesterov and self.momentum > 0
-        return torch.optim.SGD(groups, self.lr, self.momentum, nesterov=nesterov, foreach=True)
+        fused = hardware.device.type == "cuda"  # only that form reads its rate on the device
+        return torch.optim.SGD(
+            groups, self.lr, self.momentum, nesterov=nesterov, foreach=not fused, fused=fused
+        )
 
 
 class AdamW(Optimiser):

@@ -48,7 +48,8 @@ class LevenbergOptimizer(torch.optim.Optimizer):
         [group] = self.param_groups
         diagonals = gauss_newton_diagonal(forward, group["params"], images, generator)
         for parameter, diagonal in zip(group["params"], diagonals, strict=True):
-            self.state[parameter]["divisor"] = diagonal.add_(group["damping"])
+            divisor = self.state[parameter].setdefault("divisor", diagonal)
+            torch.add(diagonal, group["damping"], out=divisor)  # a CUDA graph reads it in place
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
@@ -56,4 +57,4 @@ class LevenbergOptimizer(torch.optim.Optimizer):
         for parameter in group["params"]:
             if parameter.grad is not None:
                 divisor = self.state[parameter]["divisor"]
-                parameter.addcdiv_(parameter.grad, divisor, value=-group["lr"])
+                parameter.sub_(parameter.grad / divisor * group["lr"])

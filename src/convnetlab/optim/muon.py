@@ -1,11 +1,14 @@
 """Muon: momentum, orthogonalised (Jordan et al. 2024)."""
 
 from collections.abc import Iterable
+from functools import partial
 from math import sqrt
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from convnetlab.device import side_by_side
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -35,10 +38,9 @@ class MuonOptimizer(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        for group in self.param_groups:
-            for parameter in group["params"]:
-                if parameter.grad is not None:
-                    self._update(parameter, parameter.grad, group)
+        due = [(p, g) for g in self.param_groups for p in g["params"] if p.grad is not None]
+        if due:
+            side_by_side((partial(self._update, p, p.grad, g) for p, g in due), due[0][0].device)
 
     def _update(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         state, momentum = self.state[parameter], group["momentum"]
@@ -53,4 +55,4 @@ class MuonOptimizer(torch.optim.Optimizer):
             parameter.mul_(sqrt(len(parameter)) / parameter.norm().clamp_min(1e-12))
         elif group["weight_decay"]:
             parameter.mul_(1 - group["lr"] * group["weight_decay"])
-        parameter.sub_(direction, alpha=group["lr"])
+        parameter.sub_(direction * group["lr"])

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from convnetlab.data.imageset import ImageSet
+from convnetlab.device import Number
 from convnetlab.nets.parameters import trainable_weights
+from convnetlab.seeding import stream
 from convnetlab.settings import Settings
 
 
@@ -19,7 +21,7 @@ class Batch:
     """(N, classes): the probability wanted for each class."""
     rows: Tensor
     """Where the images are in the training set."""
-    epoch: int = 0
+    epoch: Number = 0
 
     def showing(self, images: Tensor) -> "Batch":
         return replace(self, images=images)
@@ -31,6 +33,13 @@ class Context:
 
     net: nn.Module
     generator: torch.Generator
+    seed: int = 0
+    """The generator's, which cannot be asked while a CUDA graph is recorded."""
+
+    @classmethod
+    def of(cls, owner: "Regulariser", net: nn.Module, seed: int, device: torch.device) -> "Context":
+        generator = stream(seed, type(owner).__name__, device)
+        return cls(net, generator, generator.initial_seed())
 
     def weights(self) -> list[nn.Parameter]:
         return trainable_weights(self.net)

@@ -29,7 +29,7 @@ class Flip(Regulariser):
     def augment(self, batch: Batch, context: Context) -> Batch:
         images = batch.images
         if self.flip:
-            first_side = (batch.rows * _GOLDEN + context.generator.initial_seed() % 2**32) >> 31
+            first_side = (batch.rows * _GOLDEN + context.seed % 2**32) >> 31
             images = augment.flip(images, (first_side + batch.epoch) % 2 == 1, dim=3)
         if self.flip_vertical:
             images = augment.flip(images, context.uniform(len(images)) < 0.5, dim=2)

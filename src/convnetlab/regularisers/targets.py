@@ -1,10 +1,9 @@
 """Regularisers that soften the targets, some by mixing two images."""
 
 from dataclasses import replace
+from math import pi
 from typing import Annotated
 
-import numpy as np
-import torch
 from pydantic import NonNegativeFloat
 from torch import Tensor
 
@@ -61,6 +60,9 @@ def _mix(batch: Batch, shares: Tensor) -> Batch:
 
 
 def _beta(alpha: float, count: int, context: Context) -> Tensor:
-    """PyTorch's Beta distribution takes no generator, so NumPy draws."""
-    rng = np.random.default_rng(int(context.integers(1, below=2**62)))
-    return torch.from_numpy(rng.beta(alpha, alpha, count)).float().to(context.generator.device)
+    """Beta(α, α), by way of Bailey's (1994) formula for Student's t with 2α degrees of freedom.
+
+    PyTorch's own takes no generator.
+    """
+    radius = ((1 - context.uniform(count)) ** (-1 / alpha) - 1).sqrt()
+    return (1 + (radius * context.uniform(count, high=pi).cos()).atan().sin()) / 2

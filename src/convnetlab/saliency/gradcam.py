@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from convnetlab.classifier import Classifier, Committee
+from convnetlab.device import repeatable
 from convnetlab.errors import InputError, unknown
 from convnetlab.gradients.engine import Engine, class_score
 from convnetlab.pixels import Size, size_of
@@ -23,6 +24,7 @@ class _Output(NamedTuple):
     shape: torch.Size
 
 
+@repeatable()
 def gradcam(engine: Engine, pixels: Tensor, classes: Tensor, *, layer: str = "") -> Tensor:
     """`layer` is a name from `named_modules`. An ensemble's map is the mean of its members'."""
     layers = dict(engine.model.named_modules())

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 from torch import Tensor, nn
 
+from convnetlab.device import Number
+
 
 class Average:
     """A moving average of the weights whose memory is a share of the steps so far.
@@ -17,9 +19,13 @@ class Average:
         floats = {name: value for name, value in self.live.items() if value.is_floating_point()}
         self.mean = {name: value.clone() for name, value in floats.items()} if share else {}
 
-    def update(self, step: int) -> None:
+    def novelty(self, step: int) -> float:
+        """The share of the average that this step's weights make up."""
+        return 1 / (1 + self.share * step)
+
+    def update(self, novelty: Number) -> None:
         for name, mean in self.mean.items():
-            mean.lerp_(self.live[name], 1 / (1 + self.share * step))
+            mean.lerp_(self.live[name], novelty)
 
     def weights(self) -> dict[str, Tensor]:
         return self.live | self.mean

@@ -12,7 +12,7 @@ from torch import Tensor
 from convnetlab.classifier import Classifier
 from convnetlab.data.imageset import ImageSet
 from convnetlab.data.mapped import collect, gather, portions
-from convnetlab.device import Hardware
+from convnetlab.device import Hardware, Number
 from convnetlab.optim.schedule import Schedule
 from convnetlab.pixels import Size, channels_last, resize
 from convnetlab.regularisers.base import Batch, Context, Regulariser
@@ -65,10 +65,10 @@ class Examples:
         """Each epoch is a new shuffle. Starting later gives the same steps from there on."""
         return islice(self._all_steps(stream(seed, "order")), first, self.total)
 
-    def batch(self, step: Step, size: Size) -> Batch:
-        images = resize(gather(self.images, step.rows).to(self.device), size)
-        targets = F.one_hot(self.labels[step.rows], self.classes).float()
-        return Batch(images, targets, step.rows, step.epoch)
+    def batch(self, rows: Tensor, epoch: Number, size: Size) -> Batch:
+        images = resize(gather(self.images, rows).to(self.device), size)
+        targets = F.one_hot(self.labels[rows], self.classes).float()
+        return Batch(images, targets, rows, epoch)
 
     def _all_steps(self, generator: torch.Generator) -> Iterator[Step]:
         for epoch in count():

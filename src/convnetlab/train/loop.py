@@ -12,11 +12,11 @@ from convnetlab.classifier import Classifier
 from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
 from convnetlab.data.mapped import gather
-from convnetlab.device import at_least_fp32, repeatable
+from convnetlab.device import Number, at_least_fp32, repeatable
 from convnetlab.metrics import History
 from convnetlab.nets.parameters import digest_of, set_training_mode
 from convnetlab.optim.levenberg import LevenbergOptimizer
-from convnetlab.pixels import as_float, channels_last
+from convnetlab.pixels import Size, as_float, channels_last
 from convnetlab.recipe import Training
 from convnetlab.regularisers.base import Context
 from convnetlab.seeding import global_stream, stream
@@ -24,6 +24,7 @@ from convnetlab.train.averaging import Average
 from convnetlab.train.checkpoint import Checkpoint
 from convnetlab.train.examples import Examples
 from convnetlab.train.monitor import Monitor, require_finite
+from convnetlab.train.replay import Replayed, is_built_in
 from convnetlab.train.team import Assignment, current_team
 
 CHECKS = 12
@@ -50,7 +51,7 @@ def train(
     seed, hardware, device = conditions.seed, conditions.hardware, conditions.hardware.device
     net, schedule = model.to(device).net, training.schedule
     regularisers = [
-        (regulariser, Context(net, stream(seed, type(regulariser).__name__, device)))
+        (regulariser, Context.of(regulariser, net, seed, device))
         for regulariser in training.regularisers
     ]
     images, late = (data.pool, len(data.val)) if use_val else (data.train, 0)
@@ -73,6 +74,27 @@ def train(
         with hardware.autocast():
             return at_least_fp32(through(channels_last(as_float(images))))
 
+    def update(size: Size, rows: Tensor, epoch: Number, rate: Number, novelty: Number) -> Tensor:
+        batch = examples.batch(rows, epoch, size)
+        for regulariser, context in regularisers:
+            batch = regulariser.augment(batch, context)
+        with ExitStack() as during:
+            for regulariser, context in regularisers:
+                during.enter_context(regulariser.during_step(context))
+            own, weight = team.part_of(len(batch.images))
+            logits = forward(batch.images[own], shared_net)
+            loss = weight * F.cross_entropy(logits, batch.targets[own])
+            (loss + sum(r.penalty(context) for r, context in regularisers)).backward()
+
+        for group, full_rate in zip(optimiser.param_groups, full_rates, strict=True):
+            group["lr"] = full_rate * rate
+        optimiser.step()
+        optimiser.zero_grad()
+        for regulariser, context in regularisers:
+            regulariser.after_update(context)
+        average.update(novelty)
+        return loss.detach()
+
     set_training_mode(model)
     with (
         repeatable(),
@@ -83,6 +105,8 @@ def train(
         checkpoint = Checkpoint(path, net, optimiser, average, monitor, generators)
         done = checkpoint.restore()
         shared_net = stack.enter_context(team.sharing(net))
+        is_replayed = examples.images.is_cuda and team.size == 1 and is_built_in(net)
+        run_update = Replayed(update, optimiser, generators) if is_replayed else update
         work = sum(map(prod, sizes[done:]))
         advance, pace = stack.enter_context(progress.bar("Training", work)), clock.Pace(work)
 
@@ -94,24 +118,8 @@ def train(
                 sample = gather(examples.images, step.order[: optimiser.samples]).to(device)
                 optimiser.measure(forward, model.views(sample)[0], curvature_stream)
 
-            batch = examples.batch(step, sizes[step.number])
-            for regulariser, context in regularisers:
-                batch = regulariser.augment(batch, context)
-            with ExitStack() as during:
-                for regulariser, context in regularisers:
-                    during.enter_context(regulariser.during_step(context))
-                own, weight = team.part_of(len(batch.images))
-                logits = forward(batch.images[own], shared_net)
-                loss = weight * F.cross_entropy(logits, batch.targets[own])
-                (loss + sum(r.penalty(context) for r, context in regularisers)).backward()
-
-            for group, full_rate in zip(optimiser.param_groups, full_rates, strict=True):
-                group["lr"] = full_rate * schedule.rate(step.number, total)
-            optimiser.step()
-            optimiser.zero_grad()
-            for regulariser, context in regularisers:
-                regulariser.after_update(context)
-            average.update(step.number)
+            rate, novelty = schedule.rate(step.number, total), average.novelty(step.number)
+            loss = run_update(sizes[step.number], step.rows, step.epoch, rate, novelty)
 
             done, to_go = step.number + 1, examples.early_epochs - 1 - step.epoch
             is_due = schedule.patience or to_go % ceil(examples.epochs / CHECKS) == 0

@@ -1,0 +1,37 @@
+"""The default `fit` beside fastai on small images and on ten images a class."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from PIL import Image
+
+import convnetlab as cnl
+from benchmarks.choices import cut_down
+from benchmarks.commands import MOBILENET, against_fastai
+from benchmarks.measure import Row
+
+_SETS = ("flowers", "tiny-imagenet-b", "fashion-mnist", "svhn")
+
+
+def few_image_rows(data: Path) -> Iterator[Row]:
+    for name in _SETS:
+        yield _row(f"{name}, 10 a class", cut_down(data / name, 10))
+
+
+def rows(data: Path) -> Iterator[Row]:
+    yield _row("tiny-imagenet-b", cut_down(data / "tiny-imagenet-b"))
+    yield _row("fashion-mnist, 200 a class", cut_down(data / "fashion-mnist", 200))
+    yield _row("svhn", cut_down(data / "svhn"))
+
+
+def _row(task: str, data: cnl.Splits) -> Row:
+    """Both read the same folder of PNG files."""
+    with tempfile.TemporaryDirectory() as root:
+        for split, images in {"train": data.pool, "test": data.test}.items():
+            for number, (image, label) in enumerate(zip(images.images, images.labels, strict=True)):
+                folder = Path(root, split, f"class {label}")
+                folder.mkdir(parents=True, exist_ok=True)
+                pixels = image.permute(1, 2, 0).squeeze(2).numpy()
+                Image.fromarray(pixels).save(folder / f"{number}.png")
+        return against_fastai(task, Path(root), MOBILENET, "as accurate, faster")
