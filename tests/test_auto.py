@@ -7,7 +7,7 @@ import torch
 
 import convnetlab as cnl
 from convnetlab import clock
-from convnetlab.auto import probes
+from convnetlab.auto import ladder, probes
 from convnetlab.learn import learn
 from convnetlab.nets.backbone import TimmFeatures
 from convnetlab.train import loop
@@ -51,6 +51,16 @@ def test_training_from_scratch_wins_where_features_fail_and_its_recipe_makes_it_
     assert "MobileNetV3 at 128 px, softmax" in (run.path / "report.html").read_text("utf-8")
     again = cnl.fit(data, "run/recipe.toml")
     assert torch.equal(run.model(data.test.images), again.model(data.test.images))
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_unusual_photos_with_enough_validation_images_get_fine_tuning_tried(stripes, monkeypatch):
+    monkeypatch.setattr(probes.Probes, "vary_the_head", lambda p: setattr(p, "is_unusual", True))
+    monkeypatch.setattr(ladder, "fly_pilot", lambda *_, **__: None)
+    monkeypatch.setattr(ladder, "_LEAST_TO_JUDGE_FINE_TUNING", 5)
+    run = cnl.fit(stripes(25, side=48, noise=4000))
+    [attempt] = [one for one in run.record.tried if one.name.endswith("fine-tuned")][:1]
+    assert attempt.count == run.record.data.counts["val"]
 
 
 @pytest.mark.usefixtures("small_backbones")

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 import convnetlab as cnl
+from convnetlab.pixels import resize
 from convnetlab.train import loop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -16,7 +17,7 @@ EVERY_REGULARISER = {
 }  # fmt: skip
 
 RECIPES = [
-    {"model": "fastnet", "scales": [0.8, 1], "flip": True},
+    {"model": "fastnet", "scales": [0.8, 1], "flip": True, "hard_examples": 2, "round_up": True},
     {"model": "multistage"},
     {"model": "fivelayer"},
     {"model": "mlp"},
@@ -56,6 +57,13 @@ def test_maps_are_those_of_the_cpu(data, method):
         for device in ("cpu", "cuda")
     )
     assert (here - there).norm() < 2e-4 * here.norm()
+
+
+@pytest.mark.parametrize("size", [(18, 25), (9, 9), (40, 32)])
+def test_resizing_for_training_is_that_of_the_cpu(size):
+    pixels = torch.rand(2, 3, 32, 32)
+    here, there = (resize(pixels.to(device), size, sharp=True).cpu() for device in ("cpu", "cuda"))
+    torch.testing.assert_close(here, there, atol=1e-5, rtol=0)
 
 
 def test_a_users_module_runs_at_every_step(data):

@@ -21,6 +21,7 @@ STATEFUL = [
     {"optimiser": "lm", "input_noise": 0.1, "noisy_copies": 2, "weight_noise": 0.001},
     {"optimiser": "sgd", "lr": 0.3, "patience": 1, "steps": 60},
     {"model": "fastnet", "widths": [8], "kernels": [2, 3], "hidden": None, "use_val": True},
+    {"hard_examples": 2, "batch_size": 30, "flip": True},
 ]
 
 # The process dies, with no chance to tidy up, just before its n-th rename of a file.

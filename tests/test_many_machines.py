@@ -95,7 +95,8 @@ def test_a_process_for_each_device(hard_data):
 
 @pytest.mark.usefixtures("fp32", "one_thread")
 def test_two_ranks_train_the_model_that_one_process_does(cli, photos):
-    settings = "widths=8,8", "steps=8", "batch_size=21", "flip=true", "optimiser=sgd", "l2=0.01"
+    settings = "widths=8,8", "steps=8", "flip=true", "optimiser=sgd", "l2=0.01"
+    settings += "hard_examples=2", "batch_size=13"
     fit = "fit", str(photos), "--model=fastnet", "--json", *(f"--set={s}" for s in settings)
     launch = [sys.executable, "-c", TORCHRUN, "--nproc-per-node=2", "-m", "convnetlab"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}

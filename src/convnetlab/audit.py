@@ -9,10 +9,9 @@ from torch import Tensor
 from convnetlab import progress
 from convnetlab.auto.contest import Contest
 from convnetlab.auto.entries import Entry
-from convnetlab.auto.ladder import SMALLEST_FOR_PROBES
-from convnetlab.auto.pilot import fly_pilot
+from convnetlab.auto.pilot import fly_pilot, pretraining_may_help
 from convnetlab.auto.probes import MOBILENET, Probes, rows_of_part
-from convnetlab.auto.suiting import DINO, fastnet_for, is_photo_sized, side_of, usual_balance
+from convnetlab.auto.suiting import DINO, fastnet_for, is_photo_sized, usual_balance
 from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.data.listing import Listing
@@ -104,7 +103,7 @@ def _judge(contest: Contest, count: int) -> Entry | None:
     """Frozen features, unless the images are small and a trial net does better."""
     data, wants_probe = contest.data, is_photo_sized(contest.data)
     pilot = None if wants_probe else fly_pilot(contest)
-    if not wants_probe and side_of(data) >= SMALLEST_FOR_PROBES and not (pilot and pilot.is_easy):
+    if not wants_probe and pretraining_may_help(data, pilot):
         probe = Probes(contest, usual_balance(data)).attempt(MOBILENET, 128)
         wants_probe = probe is not None and (pilot is None or probe.error < 0.8 * pilot.error)
     if wants_probe:

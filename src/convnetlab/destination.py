@@ -94,6 +94,14 @@ def claim(folder: Path, job: str = "") -> Iterator[Path]:
                 path.rmdir()
 
 
+def deposit(folder: Path, files: Mapping[str, str | bytes], *, overwrite: bool) -> None:
+    """Make these files the run in a folder, if they may go there."""
+    check_destination(folder, overwrite=overwrite)
+    with claim(folder):
+        check_destination(folder, overwrite=overwrite)  # now that no one else can write there
+        commit(folder, files)
+
+
 def commit(folder: Path, files: Mapping[str, str | bytes]) -> None:
     """Make these files the run, in a folder that is claimed."""
     draft = folder / _UNFINISHED / "draft"

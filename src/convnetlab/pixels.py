@@ -28,22 +28,28 @@ def as_bytes(images: Tensor) -> Tensor:
     return images if images.dtype == torch.uint8 else (images * 255).round_().clamp_(0, 255).byte()
 
 
-def resize(images: Tensor, size: Size) -> Tensor:
-    """Stretch to `size`, keeping the type."""
+def resize(images: Tensor, size: Size, *, sharp: bool = False) -> Tensor:
+    """Stretch to `size`, keeping the type. `sharp` does not blur, down to half the size."""
     if size_of(images) == size:
         return images
     if images.dtype == torch.uint8 and not images.is_cpu:  # only the CPU resizes bytes
-        return as_bytes(resize(as_float(images), size))
-    shrinks = size[0] < images.shape[-2] or size[1] < images.shape[-1]
-    if shrinks and torch.compiler.is_exporting():  # ONNX's own antialiasing gives other values
-        return _blend(images.shape[2], size[0]) @ images @ _blend(images.shape[3], size[1]).T
+        return as_bytes(resize(as_float(images), size, sharp=sharp))
+    shrinks = any(new * (1 + sharp) < old for new, old in zip(size, size_of(images), strict=True))
+    # ONNX's own antialiasing gives other values, and CUDA's plain kernel takes the images in turn.
+    if (shrinks and torch.compiler.is_exporting()) or (sharp and images.is_cuda):
+        down, across = (
+            _blend(old, new, images.device, blurs=shrinks)
+            for old, new in zip(size_of(images), size, strict=True)
+        )
+        return down @ images @ across.T
     return F.interpolate(images, size, mode="bilinear", antialias=shrinks)
 
 
-def _blend(old: int, new: int) -> Tensor:
+def _blend(old: int, new: int, device: torch.device, *, blurs: bool) -> Tensor:
     """The matrix (new, old) that resizes along one axis."""
-    offsets = torch.arange(old) + 0.5 - (torch.arange(new)[:, None] + 0.5) * (old / new)
-    weights = (1 - offsets.abs() / max(1, old / new)).clamp_min(0)
+    sources, targets = (torch.arange(count, device=device) + 0.5 for count in (old, new))
+    offsets = sources - targets[:, None] * (old / new)
+    weights = (1 - offsets.abs() / (max(1, old / new) if blurs else 1)).clamp_min(0)
     return weights / weights.sum(1, keepdim=True)
 
 

@@ -23,9 +23,7 @@ from convnetlab.destination import (
     RECIPE,
     RECORD,
     WEIGHTS,
-    check_destination,
-    claim,
-    commit,
+    deposit,
     is_unfinished,
     locate,
 )
@@ -209,13 +207,9 @@ class Run(Results):
         self.model.seen = self.evidence.seen()
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
-        folder = as_path(folder)
-        check_destination(folder, overwrite=overwrite)
-        with claim(folder):
-            check_destination(folder, overwrite=overwrite)
-            commit(folder, self.files())
-        self.path = folder
-        return folder
+        deposit(as_path(folder), self.files(), overwrite=overwrite)
+        self.path = as_path(folder)
+        return self.path
 
     def files(self) -> dict[str, str | bytes]:
         parts = {WEIGHTS: self.model.state_dict(), EVIDENCE: vars(self.evidence)}

@@ -10,7 +10,7 @@ from convnetlab import auto, clock, progress
 from convnetlab.auto.contest import SECONDS_TO_CLOSE
 from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
-from convnetlab.destination import INSPECTION, REPORT, check_destination, claim, commit
+from convnetlab.destination import INSPECTION, REPORT, check_destination, claim, commit, deposit
 from convnetlab.device import Hardware
 from convnetlab.errors import InputError
 from convnetlab.files import unused_path, write_files
@@ -50,8 +50,7 @@ def fit_in_time(
             except InputError:
                 progress.warn(f"{out} was taken in the meantime, so the run goes beside it.")
                 out = unused_path(out)
-                with claim(out):
-                    commit(out, files)
+                deposit(out, files, overwrite=False)
             else:
                 commit(out, files)
     run.path = out
@@ -59,9 +58,7 @@ def fit_in_time(
 
 
 def store(run: Run, folder: Path, *, overwrite: bool, with_report: bool) -> None:
-    with claim(folder):
-        check_destination(folder, overwrite=overwrite)
-        commit(folder, _files(run, Hardware.choose(), with_report=with_report))
+    deposit(folder, _files(run, Hardware.choose(), with_report=with_report), overwrite=overwrite)
     run.path = folder
 
 

@@ -70,15 +70,18 @@ def test_lp_pooling_holds_at_zero_and_at_extremes(dtype, power):
 
 @pytest.mark.parametrize("shape", [(6, 6), (7, 5), (1, 4), (1, 1)])
 @pytest.mark.parametrize("channels", [3, 16])
-def test_max_pooling_equals_pytorchs_even_at_ties(shape, channels):
-    maps = torch.randint(3, (2, channels, *shape)).float()
+@pytest.mark.parametrize("round_up", [False, True])
+@pytest.mark.parametrize("device", ["cpu", *["cuda"] * torch.cuda.is_available()])
+def test_max_pooling_equals_pytorchs_even_at_ties(shape, channels, round_up, device):
+    maps = torch.randint(3, (2, channels, *shape), device=device).float()
     maps = maps.contiguous(memory_format=torch.channels_last).requires_grad_()
-    ours, theirs = MaxPool()(maps), F.max_pool2d(maps, [min(2, side) for side in shape])
+    ours = MaxPool(round_up=round_up)(maps)
+    theirs = F.max_pool2d(maps, [min(2, side) for side in shape], ceil_mode=round_up)
     upstream = torch.randn_like(theirs)
     assert torch.equal(ours, theirs)
     assert torch.equal(*(torch.autograd.grad(y, maps, upstream)[0] for y in (ours, theirs)))
     with torch.no_grad():
-        assert torch.equal(MaxPool()(maps), theirs)
+        assert torch.equal(MaxPool(round_up=round_up)(maps), theirs)
 
 
 @pytest.mark.parametrize("divisive", [False, True])

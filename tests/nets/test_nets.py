@@ -8,6 +8,7 @@ import convnetlab as cnl
 from convnetlab.nets import NETS
 from convnetlab.nets.base import Shape
 from convnetlab.nets.cost import equal_mlp, layer_costs
+from convnetlab.nets.fastnet import Whitening
 
 BUILT_IN = [name for name in NETS if name != "custom"]
 COLOUR = Shape(3, 32, 32)
@@ -25,6 +26,21 @@ def test_every_net_takes_every_shape_and_every_weight_learns(model, shape):
     assert logits.shape == (3, 2)
     logits.square().sum().backward()
     assert all(p.grad.isfinite().all() for p in net.parameters() if p.requires_grad)
+
+
+def test_fastnets_shape_with_patterns_rounding_up_and_shortcuts():
+    net = build(widths=[8, 16], kernels=[3, 3], patterns=5, round_up=True, residual=True)
+    wanted = [10 * 30**2, 8 * 30**2, *[8 * 15**2] * 2, 16 * 15**2, *[16 * 8**2] * 2, 10]
+    assert [cost.neurons for cost in layer_costs(net, COLOUR)] == wanted
+
+
+def test_whitening_keeps_the_strongest_patterns_at_unit_variance():
+    pixels = torch.randn(500, 3, 6, 6) * torch.tensor([0.1, 3, 1]).view(3, 1, 1)
+    layer = Whitening(3, kernel=2, patterns=4)
+    layer.adapt(pixels)
+    outputs = layer(pixels)[:, :4].transpose(0, 1).flatten(1)
+    torch.testing.assert_close(outputs.cov(), torch.eye(4), atol=0.01, rtol=0)
+    assert layer.weight[:, 1].norm() > 0.99 * layer.weight.norm()
 
 
 @pytest.mark.parametrize(("branch", "features"), [(True, 8448), (False, 8192)])

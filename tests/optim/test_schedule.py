@@ -26,6 +26,11 @@ def test_warm_up_then_pytorchs_decay(decay, reference):
     assert [schedule.rate(step, 50) for step in range(50)] == pytest.approx(wanted)
 
 
+def test_the_rate_is_held_and_then_falls_over_what_is_left():
+    schedule = Schedule(steps=8, warmup=0, hold=0.5)
+    assert [schedule.rate(step, 8) for step in range(8)] == [1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
+
+
 @given(st.integers(2, 3000), st.integers(2, 500))
 def test_no_batch_is_of_one_image_or_much_too_large(examples, batch_size):
     count = Schedule(epochs=1, batch_size=batch_size).batches(examples)

@@ -35,11 +35,11 @@ def is_uniform(values, low, high):
     return inside and stats.kstest(values.flatten(), "uniform", (low, high - low)).pvalue > 0.001
 
 
-def test_half_are_mirrored_and_each_on_alternate_epochs():
+def test_half_are_mirrored_and_each_every_other_time():
     batch = batch_of(torch.tensor([[[[0.0, 1.0]]]]).repeat(COUNT, 1, 1, 1))
     first, second = (
-        r.Flip(flip=True).augment(replace(batch, epoch=epoch), context()).images[:, 0, 0, 0]
-        for epoch in (0, 1)
+        r.Flip(flip=True).augment(replace(batch, visits=visits), context()).images[:, 0, 0, 0]
+        for visits in (0, 1)
     )
     assert first.mean() == pytest.approx(0.5, abs=0.02)
     assert (first + second == 1).all()

@@ -3,13 +3,11 @@
 from convnetlab import clock, progress
 from convnetlab.auto.contest import Contest
 from convnetlab.auto.entries import Entry
-from convnetlab.auto.pilot import Pilot, fly_pilot
+from convnetlab.auto.pilot import Pilot, fly_pilot, pretraining_may_help
 from convnetlab.auto.probes import MOBILENET, RESNET, Probes
-from convnetlab.auto.suiting import DINO, fastnet_for, is_photo_sized, side_of, usual_balance
+from convnetlab.auto.suiting import DINO, fastnet_for, is_photo_sized, usual_balance
 from convnetlab.errors import UnavailableError
 from convnetlab.recipe import Recipe
-
-SMALLEST_FOR_PROBES = 20  # in pixels a side; below it, a pretrained net has nothing to recognise
 
 _PILOT_IN_REACH = 2  # times the best probe's error: a full run has a half to a quarter of a pilot's
 _PROBE_IN_REACH = 1.7  # times a trained net's error: more images and pixels may make up for that
@@ -53,7 +51,7 @@ class _Ladder:
             return
         if probes.best:
             self.contest.note("The classes differ in ways that pretraining did not teach.")
-            probes.attempt(RESNET, 224 if side_of(self.data) >= 128 else 128, lead=1)
+            probes.attempt(RESNET, 224 if self.data.format.side >= 128 else 128, lead=1)
         pilot = fly_pilot(self.contest, fine=True) if probes.best else None
         if not probes.best or (pilot and pilot.error < _PILOT_IN_REACH * probes.best.error):
             self._from_scratch(pilot)
@@ -63,7 +61,7 @@ class _Ladder:
     def for_small_images(self) -> None:
         probes, pilot = self.probes, fly_pilot(self.contest)
         is_learning = pilot and pilot.error < _POOR
-        if side_of(self.data) < SMALLEST_FOR_PROBES or (pilot and pilot.is_easy):
+        if not pretraining_may_help(self.data, pilot):
             self.contest.note("The images are too small or too easy for a pretrained net to help.")
         elif clock.seconds_left() > (_SECONDS_FOR_BOTH if is_learning else _SECONDS_FOR_DINO):
             probes.attempt(MOBILENET, 128)
@@ -114,7 +112,7 @@ class _Ladder:
 
     def _from_scratch(self, pilot: Pilot | None) -> Entry | None:
         self.tried_from_scratch = True
-        size = min(round(side_of(self.data)), _LARGEST_FROM_SCRATCH)
+        size = min(round(self.data.format.side), _LARGEST_FROM_SCRATCH)
         base = Recipe(model="fastnet", size=size if self.probes.is_unusual and size > 64 else 0)
         must_compete = self.probes.best and len(self.data.pool) <= _MOST_TO_FOLD
         recipe = base.change(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from convnetlab import clock, progress
 from convnetlab.auto.contest import Contest
 from convnetlab.calibration import class_weights
+from convnetlab.data.imageset import Splits
 from convnetlab.data.splitting import assign_folds
 from convnetlab.learn import learn
 from convnetlab.recipe import Recipe
@@ -17,6 +18,7 @@ _FINE = {"widths": [16, 16, 32, 48], "size": 64, "steps": 100, "batch_size": 32,
 _LEAST_IMAGES, _IMAGES_TO_JUDGE_ON, _MOST_IMAGES = 110, 600, 15_000
 _LEAST_SECONDS = 10
 _EASY = 0.03
+_SMALLEST_FOR_PROBES = 20  # in pixels a side
 
 
 class Pilot(NamedTuple):
@@ -25,10 +27,10 @@ class Pilot(NamedTuple):
     mirrors: bool
     """Whether a mirror image is a fair example. For digits and text it is not."""
 
-    @property
-    def is_easy(self) -> bool:
-        """Whether it leaves too little for a pretrained net to win."""
-        return self.error < _EASY
+
+def pretraining_may_help(data: Splits, pilot: Pilot | None) -> bool:
+    """Not if the images are too small to recognise anything in, or leave too little to win."""
+    return data.format.side >= _SMALLEST_FOR_PROBES and not (pilot and pilot.error < _EASY)
 
 
 def fly_pilot(contest: Contest, *, fine: bool = False) -> Pilot | None:

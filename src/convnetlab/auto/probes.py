@@ -6,7 +6,7 @@ import torch
 
 from convnetlab.auto.contest import Contest
 from convnetlab.auto.entries import Entry
-from convnetlab.auto.suiting import DINO, side_of
+from convnetlab.auto.suiting import DINO
 from convnetlab.data.imageset import ImageSet
 from convnetlab.data.splitting import ranks_by
 from convnetlab.learn import HeldOut
@@ -65,7 +65,7 @@ class Probes:
     def climb_sizes(self, last: Entry) -> None:
         """Larger input nearly always helps DINOv2, so where it is cheap it wins a tie."""
         lead = -1 if self.part is self.contest.data else 1
-        for size in (196, 224) if side_of(self.part) >= 128 else (154, 196):
+        for size in (196, 224) if self.part.format.side >= 128 else (154, 196):
             count = len(last.rows)
             if not count or wilson_interval(round(last.error * count), count)[1] < _NOTHING_TO_GAIN:
                 return

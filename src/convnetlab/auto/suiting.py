@@ -12,17 +12,13 @@ from convnetlab.recipe import Recipe, Table, merge
 DINO = "timm/vit_small_patch14_dinov2.lvd142m"
 
 _PHOTO_SIDE = 48
-_BATCH_SIZES = (20_000, 192), (4000, 256), (2000, 128), (300, 64), (0, 32)  # from so many images on
+_BATCH_SIZES = (4000, 256), (2000, 128), (300, 64), (0, 32)  # from so many images on
 _FEW_IMAGES = 300
 _UNEVEN = 1.5  # the largest class over the smallest
 
 
-def side_of(data: Splits) -> float:
-    return sqrt(data.format.height * data.format.width)
-
-
 def is_photo_sized(data: Splits) -> bool:
-    return side_of(data) >= _PHOTO_SIDE
+    return data.format.side >= _PHOTO_SIDE
 
 
 def suit(given: Mapping[str, Any], contest: Contest) -> Recipe:
@@ -49,14 +45,17 @@ def fastnet_for(recipe: Recipe, data: Splits) -> Table:
     count = len(recipe.sample.of(data.train, seed=0))
     side = recipe.sample.size or min(recipe.net.natural_size(data.format.size))
     large = count >= 20_000
-    widths = [48, 128, 192] if large else [32, 96, 128] if count >= 2000 else [32, 64, 96]
+    widths = [32, 128, 128] if large else [32, 96, 128] if count >= 2000 else [32, 64, 96]
     suited = {
         "widths": [16 if side > 64 else 32, *widths] if side >= _PHOTO_SIDE else widths,
         "epochs": min(50, max(6, round(4.6 * sqrt(48_000 / count)))),
         "batch_size": next(size for least, size in _BATCH_SIZES if count >= least),
+        "hold": 0.25,
         "translate": 1 if large else min(2, side // 12),
-        "scales": [0.66, 0.78, 0.78, 1] if large and side >= 28 else [1],
+        "scales": [0.56, 0.69, 0.81, 1, 1] if large and side >= 28 else [1],
     }
+    if large:
+        suited |= {"kernels": [3, 3], "patterns": 16, "round_up": True}
     if count < _FEW_IMAGES and side < _PHOTO_SIDE:
         suited |= {"resized_crop": 0.3, "rotate": 10, "contrast": 0.3}
     return suited

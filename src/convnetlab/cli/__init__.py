@@ -3,8 +3,10 @@
 import atexit
 import ctypes
 import gc
+import os
 import platform
 import sys
+from pathlib import Path
 
 from convnetlab.errors import ConvnetlabError, InputError
 
@@ -12,7 +14,7 @@ from convnetlab.errors import ConvnetlabError, InputError
 def main() -> None:
     from convnetlab.cli.commands import app
 
-    keep_freed_memory()
+    tune_memory()
     # Importing PyTorch makes a million objects that live to the end. Scanning them costs a second.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
@@ -23,9 +25,11 @@ def main() -> None:
         sys.exit(2 if isinstance(error, InputError) else 1)
 
 
-def keep_freed_memory() -> None:
-    """glibc would hand each step's buffers back to the system, and fault them in again."""
+def tune_memory() -> None:
+    """Have glibc keep each step's buffers, and PyTorch ask for huge pages. Call it before torch."""
     if sys.platform == "linux" and platform.libc_ver()[0] == "glibc":
+        if Path("/sys/kernel/mm/transparent_hugepage").exists():
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
         trim_threshold, mmap_threshold = -1, -3
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 2**31 - 1)

@@ -119,7 +119,8 @@ def check(
         check_writable(out.parent if out else Path("checks"))
     reading = o.reading(image_size, resize, split_seed, columns)
     found = convnetlab.check(data, seed=seed, device=device, **reading)
-    document, text = found.summary(), output.audit_text(str(found), found.summary())
+    document = found.summary()
+    text = output.audit_text(str(found), document)
     page = out or Path("checks", f"{found.name}.html")
     if not out and page.resolve().is_relative_to(as_path(data).resolve()):
         text += "\nFor pictures, give --out a page outside the data's folder."

@@ -47,6 +47,11 @@ class ImageFormat(Settings):
     def size(self) -> tuple[int, int]:
         return self.height, self.width
 
+    @property
+    def side(self) -> float:
+        """That of a square of the same area."""
+        return (self.height * self.width) ** 0.5
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageSet:

@@ -3,8 +3,7 @@
 from typing import Annotated
 
 import torch
-import torch.nn.functional as F
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from convnetlab.nets.base import ACTIVATIONS, Activation, Adaptive, Head, Net, Shape
@@ -23,37 +22,55 @@ class FastNet(Net):
     kernels: Annotated[Sizes, Field(min_length=2, max_length=2)] = (2, 3)
     """Of the whitening layer, and of the blocks."""
     activation: Activation = "silu"
+    patterns: NonNegativeInt = 0
+    """The whitening layer keeps only this many of the strongest. Zero means all."""
+    round_up: bool = False
+    """Pooling keeps an odd last row and column."""
+    residual: bool = False
+    """A block gets a third convolution, and a shortcut around the last two."""
 
     def natural_size(self, size: Size) -> Size:
         height, width = super().natural_size(size)
         return max(height, _SMALLEST_SIDE), max(width, _SMALLEST_SIDE)
 
     def build(self, shape: Shape, classes: int) -> nn.Module:
-        activation, kernel = ACTIVATIONS[self.activation], self.kernels[1]
-        whitening = Whitening(shape.channels, min(self.kernels[0], shape.height, shape.width))
-        layers: list[nn.Module] = [whitening, activation()]
+        kernel = min(self.kernels[0], shape.height, shape.width)
+        whitening = Whitening(shape.channels, kernel, self.patterns)
+        layers: list[nn.Module] = [whitening, ACTIVATIONS[self.activation]()]
         channels = whitening.out_channels
         for width in self.widths:
-            layers += [_convolution(channels, width, kernel), MaxPool()]
-            layers += [_normalisation(width), activation()]
-            layers += [_convolution(width, width, kernel), _normalisation(width), activation()]
+            layers += self._unit(channels, width, MaxPool(round_up=self.round_up))
+            rest = self._unit(width, width)
+            layers += [Residual(*rest, *self._unit(width, width))] if self.residual else rest
             channels = width
         head = Head(channels, classes, bias=False)
         nn.init.normal_(head.weight, std=1 / channels)
         return nn.Sequential(*layers, GlobalMaxPool(), head)
 
+    def _unit(self, channels: int, width: int, *pooling: nn.Module) -> list[nn.Module]:
+        convolution = _convolution(channels, width, self.kernels[1])
+        return [convolution, *pooling, _normalisation(width), ACTIVATIONS[self.activation]()]
+
+
+class Residual(nn.Sequential):
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + super().forward(maps)
+
 
 class Whitening(nn.Conv2d, Adaptive):
     """A frozen convolution that decorrelates patches. Each filter comes with its negative."""
 
-    def __init__(self, channels: int, kernel: int) -> None:
-        super().__init__(channels, 2 * channels * kernel**2, kernel, bias=False)
+    def __init__(self, channels: int, kernel: int, patterns: int = 0) -> None:
+        every = channels * kernel**2
+        super().__init__(channels, 2 * min(every, patterns or every), kernel, bias=False)
         self.requires_grad_(False)
 
     def adapt(self, inputs: Tensor) -> None:
-        patches = F.unfold(inputs, self.weight.shape[-1]).transpose(0, 1).flatten(1).double()
+        kernel = self.weight.shape[-1]
+        windows = inputs.unfold(2, kernel, 1).unfold(3, kernel, 1)
+        patches = windows.permute(1, 4, 5, 0, 2, 3).flatten(3).flatten(0, 2).double()
         variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])
-        filters = directions.T / (variances[:, None] + 5e-4).sqrt()
+        filters = (directions.T / (variances[:, None] + 5e-4).sqrt())[-self.out_channels // 2 :]
         self.weight.copy_(torch.cat([filters, -filters]).view(self.weight.shape))
 
 

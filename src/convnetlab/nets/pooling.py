@@ -1,7 +1,7 @@
 """Pooling layers. A window larger than the map shrinks to it, so nets take images of any size."""
 
 from itertools import product
-from math import inf
+from math import inf, prod
 from typing import Any
 
 import torch
@@ -17,14 +17,41 @@ def gaussian(offsets: Tensor, window: int) -> Tensor:
 
 
 class MaxPool(nn.Module):
-    """Halves the maps."""
+    """Halves the maps. With `round_up`, an odd last row or column is kept."""
+
+    def __init__(self, *, round_up: bool = False) -> None:
+        super().__init__()
+        self.round_up = round_up
 
     def forward(self, maps: Tensor) -> Tensor:
-        if maps.requires_grad or min(size_of(maps)) < 2:
-            return F.max_pool2d(maps, _fitted(2, maps))
+        if self.training and maps.requires_grad and not maps.is_mps:
+            return _Halved.apply(maps, self.round_up)
+        has_edge = self.round_up and any(side % 2 for side in size_of(maps))
+        if maps.requires_grad or has_edge or min(size_of(maps)) < 2:
+            return F.max_pool2d(maps, _fitted(2, maps), ceil_mode=self.round_up)
         # Without a gradient to route, noting where each maximum lies is wasted work.
         rows = torch.maximum(maps[:, :, :-1:2], maps[:, :, 1::2])
         return torch.maximum(rows[..., :-1:2], rows[..., 1::2])
+
+
+class _Halved(torch.autograd.Function):
+    """These windows do not overlap, so gradients can be put in place instead of added up."""
+
+    @staticmethod
+    def forward(ctx: Any, maps: Tensor, round_up: bool) -> Tensor:
+        pooled, places = F.max_pool2d_with_indices(maps, _fitted(2, maps), ceil_mode=round_up)
+        ctx.save_for_backward(places)
+        ctx.size = size_of(maps)
+        return pooled
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
+        [places] = ctx.saved_tensors
+        if upstream.is_cpu:  # `max_unpool2d` without its check, which refuses maps of one row
+            return torch.ops.aten.max_unpool2d(upstream, places, ctx.size), None
+        places, values = (maps.movedim(1, 3).flatten(1, 2) for maps in (places, upstream))
+        spread = values.new_zeros(len(values), prod(ctx.size), values.shape[2])
+        return spread.scatter_(1, places, values).unflatten(1, ctx.size).movedim(3, 1), None
 
 
 class GlobalMaxPool(nn.Module):

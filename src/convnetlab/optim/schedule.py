@@ -16,7 +16,11 @@ class Schedule(Settings):
     batch_size: Annotated[int, Field(ge=2)] = 64
     warmup: Probability = 0.05
     """The share of the run over which the rate rises."""
+    hold: Probability = 0
+    """The share of the rest for which it stays at its height."""
     decay: Literal["linear", "cosine", "step", "none"] = "linear"
+    hard_examples: Annotated[int, Field(ge=1, le=10), when_true(2)] = 1
+    """Each batch is picked from this many times as many images, with a taste for hard ones."""
     patience: NonNegativeInt = 0
     """Stop after this many epochs without a lower validation loss, and keep the best weights."""
     weight_averaging: Annotated[Probability, when_true(0.1)] = 0
@@ -42,7 +46,7 @@ class Schedule(Settings):
         rising = int(self.warmup * total)
         if step < rising:
             return (step + 1) / (rising + 1)
-        done = (step - rising) / (total - rising)
+        done = max(0, (step - rising) / (total - rising) - self.hold) / (1 - self.hold)
         return {
             "linear": 1 - done,
             "cosine": (1 + cos(pi * done)) / 2,

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from convnetlab.data.imageset import ImageSet
-from convnetlab.device import Number
 from convnetlab.nets.parameters import trainable_weights
 from convnetlab.seeding import stream
 from convnetlab.settings import Settings
@@ -21,7 +20,8 @@ class Batch:
     """(N, classes): the probability wanted for each class."""
     rows: Tensor
     """Where the images are in the training set."""
-    epoch: Number = 0
+    visits: Tensor | int = 0
+    """How often each has been trained on before."""
 
     def showing(self, images: Tensor) -> "Batch":
         return replace(self, images=images)

@@ -17,7 +17,7 @@ _GOLDEN = 2654435769  # 2³² over the golden ratio: its multiples scatter evenl
 
 
 class Flip(Regulariser):
-    """Half of the images are mirrored, and each on alternate epochs, so none repeats a view."""
+    """Half of the images are mirrored, and each every other time, so none repeats a view."""
 
     flip: bool = False
     flip_vertical: bool = False
@@ -30,7 +30,7 @@ class Flip(Regulariser):
         images = batch.images
         if self.flip:
             first_side = (batch.rows * _GOLDEN + context.seed % 2**32) >> 31
-            images = augment.flip(images, (first_side + batch.epoch) % 2 == 1, dim=3)
+            images = augment.flip(images, (first_side + batch.visits) % 2 == 1, dim=3)
         if self.flip_vertical:
             images = augment.flip(images, context.uniform(len(images)) < 0.5, dim=2)
         return batch.showing(images)

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from convnetlab import progress
 from convnetlab.files import write_files
 from convnetlab.tensorfiles import UNREADABLE, read_tensors, tensor_bytes
-from convnetlab.train.averaging import Average
 from convnetlab.train.monitor import Monitor
 
 SECONDS_BETWEEN = 3
@@ -23,7 +22,8 @@ class Checkpoint:
     path: Path | None
     net: nn.Module
     optimiser: torch.optim.Optimizer
-    average: Average
+    memory: dict[str, Tensor]
+    """Any other tensors that the run changes in place."""
     monitor: Monitor
     generators: list[torch.Generator]
 
@@ -40,7 +40,7 @@ class Checkpoint:
         if self.path:
             parts = {
                 "net": self.net.state_dict(),
-                "mean": self.average.mean,
+                "memory": self.memory,
                 "kept": self.monitor.kept_weights,
                 "generators": {str(n): g.get_state() for n, g in enumerate(self.generators)},
                 **{f"parameter {n}": self.optimiser.state.get(p, {}) for n, p in self._numbered()},
@@ -68,8 +68,8 @@ class Checkpoint:
 
     def _adopt(self, parts: dict[str, dict[str, Tensor]]) -> None:
         self.net.load_state_dict(parts["net"])
-        for name, mean in self.average.mean.items():
-            mean.copy_(parts["mean"][name])
+        for name, tensor in self.memory.items():
+            tensor.copy_(parts["memory"][name])
         self.monitor.kept_weights = parts.get("kept", {})
         for number, generator in enumerate(self.generators):
             generator.set_state(parts["generators"][str(number)])

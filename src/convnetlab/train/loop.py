@@ -55,7 +55,7 @@ def train(
         for regulariser in training.regularisers
     ]
     images, late = (data.pool, len(data.val)) if use_val else (data.train, 0)
-    examples = Examples(model, images, late, schedule, regularisers, hardware)
+    examples = Examples(model, images, late, schedule, regularisers, conditions)
     val_joins = examples.early_epochs < examples.epochs
     monitor = Monitor(model, schedule, data.train, data.val, seed)
     average = Average(net, schedule.weight_averaging)
@@ -74,8 +74,8 @@ def train(
         with hardware.autocast():
             return at_least_fp32(through(channels_last(as_float(images))))
 
-    def update(size: Size, rows: Tensor, epoch: Number, rate: Number, novelty: Number) -> Tensor:
-        batch = examples.batch(rows, epoch, size)
+    def update(size: Size, rows: Tensor, rate: Number, novelty: Number) -> Tensor:
+        batch = examples.batch(rows, size)
         for regulariser, context in regularisers:
             batch = regulariser.augment(batch, context)
         with ExitStack() as during:
@@ -85,6 +85,7 @@ def train(
             logits = forward(batch.images[own], shared_net)
             loss = weight * F.cross_entropy(logits, batch.targets[own])
             (loss + sum(r.penalty(context) for r, context in regularisers)).backward()
+        examples.note(batch.rows, team.joined(logits.detach(), len(batch.rows)))
 
         for group, full_rate in zip(optimiser.param_groups, full_rates, strict=True):
             group["lr"] = full_rate * rate
@@ -101,8 +102,10 @@ def train(
         global_stream(seed, "random layers", device) as generators,
         ExitStack() as stack,
     ):
-        generators += [curvature_stream, *(context.generator for _, context in regularisers)]
-        checkpoint = Checkpoint(path, net, optimiser, average, monitor, generators)
+        generators += [curvature_stream, examples.difficulty.generator]
+        generators += [context.generator for _, context in regularisers]
+        memory = examples.memory() | average.mean
+        checkpoint = Checkpoint(path, net, optimiser, memory, monitor, generators)
         done = checkpoint.restore()
         shared_net = stack.enter_context(team.sharing(net))
         is_replayed = examples.images.is_cuda and team.size == 1 and is_built_in(net)
@@ -110,7 +113,7 @@ def train(
         work = sum(map(prod, sizes[done:]))
         advance, pace = stack.enter_context(progress.bar("Training", work)), clock.Pace(work)
 
-        for step in examples.steps(seed, done):
+        for step in examples.steps(done):
             is_late = monitor.history and clock.seconds_left() < 0
             if is_late or (step.opens_epoch and team.agreed(monitor.out_of_patience())):
                 break
@@ -119,7 +122,7 @@ def train(
                 optimiser.measure(forward, model.views(sample)[0], curvature_stream)
 
             rate, novelty = schedule.rate(step.number, total), average.novelty(step.number)
-            loss = run_update(sizes[step.number], step.rows, step.epoch, rate, novelty)
+            loss = run_update(sizes[step.number], step.rows, rate, novelty)
 
             done, to_go = step.number + 1, examples.early_epochs - 1 - step.epoch
             is_due = schedule.patience or to_go % ceil(examples.epochs / CHECKS) == 0

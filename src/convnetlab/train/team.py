@@ -49,6 +49,10 @@ class Solo:
         """This rank's rows of a batch, and the weight of their mean loss."""
         return slice(None), 1
 
+    def joined(self, own: Tensor, count: int) -> Tensor:
+        """All `count` rows of a batch, from each rank's own."""
+        return own
+
     def total(self, value: Tensor) -> Tensor:
         return value
 
@@ -83,6 +87,11 @@ class Team(Solo):
             raise InputError(f"A batch of {count} images cannot feed {self.size} ranks.")
         start, end = (count * rank // self.size for rank in (self.rank, self.rank + 1))
         return slice(start, end), (end - start) * self.size / count
+
+    def joined(self, own: Tensor, count: int) -> Tensor:
+        whole = own.new_zeros(count, *own.shape[1:])
+        whole[self.part_of(count)[0]] = own
+        return self.total(whole)
 
     def total(self, value: Tensor) -> Tensor:
         return _Sum.apply(value.detach())

@@ -1,0 +1,27 @@
+"""Spending the steps on the examples that the net still finds hard."""
+
+import torch
+from torch import Tensor
+
+from convnetlab.gradients.engine import log_odds_against
+
+_UNSEEN = 1e30
+_LUCK = 0.7  # beside ranks from 0 to 1; with much less, the same few images fill every batch
+
+
+class Difficulty:
+    """Each example is judged by its last training pass, which costs no pass of its own."""
+
+    def __init__(self, count: int, generator: torch.Generator) -> None:
+        self.generator = generator
+        self.doubts = torch.full((count,), _UNSEEN, device=generator.device)
+
+    def harder(self, rows: Tensor, count: int) -> Tensor:
+        """So many of these rows: first those that were never seen, then mostly the hard ones."""
+        doubts = self.doubts[rows]
+        ranks = doubts.argsort(stable=True).argsort() / len(rows)
+        luck = _LUCK * torch.rand(len(rows), generator=self.generator, device=rows.device)
+        return rows[(ranks.masked_fill(doubts == _UNSEEN, 2) + luck).topk(count).indices]
+
+    def note(self, rows: Tensor, logits: Tensor, labels: Tensor) -> None:
+        self.doubts[rows] = log_odds_against(logits, labels)
