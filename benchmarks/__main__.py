@@ -10,18 +10,20 @@ from benchmarks import (
     attacks,
     augmentation,
     choices,
+    cifar,
     commands,
+    every_command,
     models,
     other_sets,
     reading,
     saliency,
     scale,
 )
-from benchmarks.measure import peak_teraflops
-from convnetlab.cli import keep_freed_memory
+from benchmarks.measure import best_precision, peak_teraflops
 
 GROUPS = {
     "commands": commands.quick_rows,
+    "every-command": every_command.rows,
     "photos": commands.photo_rows,
     "fine-tuning": commands.fine_tuning_rows,
     "few-images": other_sets.few_image_rows,
@@ -29,7 +31,8 @@ GROUPS = {
     "choices": choices.rows,
     "many-images": scale.small_rows,
     "large-photos": scale.photo_rows,
-    "cifar": commands.cifar_rows,
+    "cifar10-90": cifar.to_90_rows,
+    "cifar10-94": cifar.to_94_rows,
     "augmentation": augmentation.rows,
     "training": models.training_rows,
     "prediction": models.prediction_rows,
@@ -37,22 +40,22 @@ GROUPS = {
     "saliency": saliency.rows,
     "pgd": attacks.speed_rows,
     "strength": attacks.strength_rows,
+    "gpu": cifar.gpu_rows,
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="holds the data sets that the docs name")
-    parser.add_argument("--only", nargs="+", choices=GROUPS, default=list(GROUPS))
+    parser.add_argument(
+        "--only", nargs="+", choices=GROUPS, default=[g for g in GROUPS if g != "gpu"]
+    )
     arguments = parser.parse_args()
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
-    keep_freed_memory()  # as the command line does; the peers in this process gain from it too
 
-    print(
-        f"torch {torch.__version__}, {torch.get_num_threads()} threads, peak "
-        f"{peak_teraflops(torch.bfloat16):.2f} TFLOP/s in bf16 and "
-        f"{peak_teraflops(torch.float32):.2f} in fp32\n"
-    )
+    peaks = (f"{peak_teraflops(t):.2f} in {t}" for t in {best_precision(), torch.float32})
+    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    print(f"The CPU's peak in TFLOP/s: {', '.join(sorted(peaks))}\n")
     print("| task | convnetlab | peers | speed-up | target |\n|---|---|---|---|---|")
     for group in arguments.only:
         for row in GROUPS[group](arguments.data.resolve()):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 import convnetlab as cnl
-from benchmarks.measure import Row, race
+from benchmarks.measure import Row, Work, multiply_adds, race
 from benchmarks.plain_nets import plain_resnet
 from convnetlab.cache import cache_folder
 
@@ -31,7 +31,8 @@ def speed_rows(data: Path) -> Iterator[Row]:
         name: lambda n=name: fooled.update({n: attackers[n](net, images, labels)})
         for name in attackers
     }
-    row = race("PGD, all 10 steps, ResNet-18 at 224 px", "3×", len(images), runners)
+    work = Work(2 * _STEPS * multiply_adds(net, 224))
+    row = race("PGD, all 10 steps, ResNet-18 at 224 px", "3×", len(images), runners, work)
     left = "/".join(f"{_accuracy(net, result, labels):.0%}" for result in fooled.values())
     yield row._replace(task=f"{row.task} (accuracy left: {left})")
 

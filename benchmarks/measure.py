@@ -2,16 +2,23 @@
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
+import psutil
 import torch
 import torch.nn.functional as F
+from torch import nn
+
+from convnetlab.device import Hardware
+from convnetlab.nets.base import Shape
+from convnetlab.nets.cost import layer_costs
 
 
 class Row(NamedTuple):
@@ -28,30 +35,80 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def race(task: str, target: str, images: int, runners: dict[str, Callable[[], object]]) -> Row:
+class Work(NamedTuple):
+    """The arithmetic that one image needs."""
+
+    multiply_adds: float
+    in_bf16: bool = True
+    """If the hardware has it."""
+
+
+def race(
+    task: str,
+    target: str,
+    images: int,
+    runners: dict[str, Callable[[], object]],
+    work: Work | None = None,
+) -> Row:
     """Each runner handles `images` images. They take turns, so that noise falls on all alike."""
     rounds = [{name: seconds(run) for name, run in runners.items()} for _ in range(4)][1:]
     rates = {name: images / median(times[name] for times in rounds) for name in runners}
-    ours = rates.pop("convnetlab")
+    rate = rates.pop("convnetlab")
+    ours = f"{_rate(rate)} images/s" + (f", {share_of_peak(work, rate)}" if work else "")
     peers = "; ".join(f"{name} {_rate(rate)}" for name, rate in rates.items())
-    return Row(task, f"{_rate(ours)} images/s", peers, f"{ours / max(rates.values()):.1f}×", target)
+    return Row(task, ours, peers, f"{rate / max(rates.values()):.1f}×", target)
+
+
+def share_of_peak(work: Work, images_a_second: float) -> str:
+    peak = peak_teraflops(best_precision() if work.in_bf16 else torch.float32)
+    return f"{2 * work.multiply_adds * images_a_second / peak / 1e12:.0%} of peak"
+
+
+def multiply_adds(net: nn.Module, side: int) -> int:
+    return sum(layer.multiply_adds for layer in layer_costs(net, Shape(3, side, side)))
+
+
+def best_precision() -> torch.dtype:
+    return torch.bfloat16 if Hardware.choose("cpu").bf16 else torch.float32
 
 
 def _rate(rate: float) -> str:
     return f"{rate:,.0f}" if rate >= 20 else f"{rate:.2g}"
 
 
-def process(*arguments: object) -> tuple[float, Any]:
-    """The seconds that a whole Python process takes, and the JSON on its last line of output."""
-    with tempfile.TemporaryDirectory() as folder:
+class Finished(NamedTuple):
+    seconds: float
+    gigabytes: float
+    """The peak of the resident memory that no file backs."""
+    result: Any
+    """The JSON on the last line of output."""
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.0f} s, {self.gigabytes:.1f} GB"
+
+
+def process(*arguments: object, cache: Path | None = None) -> Finished:
+    """A whole Python process in a folder of its own, by default with an empty cache."""
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+        environment, peak = os.environ | {"CONVNETLAB_CACHE": str(cache or folder)}, 0
         started, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
-        cold = os.environ | {"CONVNETLAB_CACHE": folder}
-        output = subprocess.run(command, cwd=folder, env=cold, capture_output=True, text=True)
+        child = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        while child.poll() is None:
+            with suppress(psutil.Error):
+                held = child.memory_info()
+                peak = max(peak, held.rss - held.shared)
+            time.sleep(0.02)
         elapsed = time.perf_counter() - started
-    if output.returncode:
-        sys.exit(output.stderr)
-    last = output.stdout.strip().rpartition("\n")[2]
-    return elapsed, json.loads(last) if last.startswith("{") else None
+        output.seek(0)
+        text = output.read()
+    if child.returncode:
+        sys.exit(text)
+    last = text.strip().rpartition("\n")[2]
+    return Finished(elapsed, peak / 1e9, json.loads(last) if last.startswith("{") else None)
+
+
+def command(*arguments: object, cache: Path | None = None) -> Finished:
+    return process("-m", "convnetlab", *arguments, cache=cache)
 
 
 def peak_teraflops(dtype: torch.dtype) -> float:

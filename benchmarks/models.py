@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import datasets, transforms
 
 import convnetlab as cnl
-from benchmarks.measure import Row, race
+from benchmarks.measure import Row, Work, multiply_adds, race
 from benchmarks.plain_nets import PLAIN_NETS, RESNET, plain_resnet
 from convnetlab.conditions import Conditions
 from convnetlab.device import Hardware
@@ -35,7 +35,8 @@ def training_rows(data: Path) -> Iterator[Row]:
             "plain PyTorch": partial(_train_plainly, make, data / "svhn", steps, workers=0),
             "with a loader worker": partial(_train_plainly, make, data / "svhn", steps, workers=1),
         }
-        yield race(f"training `{name}`", "3×", steps * _BATCH, runners)
+        work = Work(3 * multiply_adds(make(), 32))
+        yield race(f"training `{name}`", "3×", steps * _BATCH, runners, work)
 
 
 def prediction_rows(data: Path) -> Iterator[Row]:
@@ -53,7 +54,13 @@ def prediction_rows(data: Path) -> Iterator[Row]:
         "onnxruntime": lambda: [session.run(None, {"pixels": batch.numpy()}) for batch in batches],
         "plain PyTorch": torch.no_grad()(lambda: [plain(batch) for batch in batches]),
     }
-    yield race("predicting, ResNet-18 at 224 px", "2×", len(images), runners)
+    yield race(
+        "predicting, ResNet-18 at 224 px",
+        "2×",
+        len(images),
+        runners,
+        Work(multiply_adds(plain, 224)),
+    )
 
 
 @cache

@@ -25,13 +25,16 @@ def rows(data: Path) -> Iterator[Row]:
     yield _row("svhn", cut_down(data / "svhn"))
 
 
+def write_folder(root: Path, images: cnl.ImageSet) -> None:
+    for number, (image, label) in enumerate(zip(images.images, images.labels, strict=True)):
+        folder = root / f"class {label}"
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy()).save(folder / f"{number}.png")
+
+
 def _row(task: str, data: cnl.Splits) -> Row:
     """Both read the same folder of PNG files."""
     with tempfile.TemporaryDirectory() as root:
-        for split, images in {"train": data.pool, "test": data.test}.items():
-            for number, (image, label) in enumerate(zip(images.images, images.labels, strict=True)):
-                folder = Path(root, split, f"class {label}")
-                folder.mkdir(parents=True, exist_ok=True)
-                pixels = image.permute(1, 2, 0).squeeze(2).numpy()
-                Image.fromarray(pixels).save(folder / f"{number}.png")
+        write_folder(Path(root, "train"), data.pool)
+        write_folder(Path(root, "test"), data.test)
         return against_fastai(task, Path(root), MOBILENET, "as accurate, faster")

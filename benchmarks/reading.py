@@ -12,10 +12,17 @@ from torchvision import datasets, transforms
 
 import convnetlab as cnl
 from benchmarks.measure import Row, race
+from benchmarks.scale import write_photos
 
 
 def rows(data: Path) -> Iterator[Row]:
-    folder = data / "flowers" / "train"
+    yield from _rows("JPEGs", data / "flowers" / "train")
+    with tempfile.TemporaryDirectory() as photos:
+        write_photos(Path(photos), 40)
+        yield next(_rows("12-megapixel JPEGs", Path(photos)))
+
+
+def _rows(kind: str, folder: Path) -> Iterator[Row]:
     transform = transforms.Compose([transforms.Resize((224, 224)), transforms.PILToTensor()])
     files = datasets.ImageFolder(folder, transform)
 
@@ -30,6 +37,6 @@ def rows(data: Path) -> Iterator[Row]:
         for task, cache, target in (("", None, "2×"), (", from the cache", kept, "20×")):
             runners = {
                 "convnetlab": partial(load, cache),
-                "torchvision, two workers": lambda: list(DataLoader(files, 64, num_workers=2)),
+                "torchvision, two workers": lambda: list(DataLoader(files, 10, num_workers=2)),
             }
-            yield race(f"reading JPEGs to 224 px{task}", target, len(files), runners)
+            yield race(f"reading {kind} to 224 px{task}", target, len(files), runners)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import convnetlab as cnl
-from benchmarks.measure import Row, race
+from benchmarks.measure import Row, Work, multiply_adds, race
 from benchmarks.plain_nets import plain_resnet
 
 Peer = Callable[[Tensor, Tensor], Tensor]
@@ -23,16 +23,17 @@ def rows(data: Path) -> Iterator[Row]:
     images = (cnl.load_data(data / "flowers").test.images[::6][:64] / 255).contiguous()
     labels = net(images).argmax(1)
 
-    def row(method: str, count: int, target: str, peers: dict[str, Peer], **options: int) -> Row:
+    def row(method: str, count: int, passes: int, target: str, peers: dict[str, Peer]) -> Row:
         def in_batches(peer: Peer) -> Tensor:
             batches = zip(images[:count].split(8), labels[:count].split(8), strict=True)
             return torch.cat([peer(x.clone().requires_grad_(), y) for x, y in batches]).detach()
 
         maps: dict[str, Tensor] = {}
-        ours = partial(cnl.explain, net, images[:count], labels[:count], method=method, **options)
+        ours = partial(cnl.explain, net, images[:count], labels[:count], method=method)
         makers = {"convnetlab": ours} | {name: partial(in_batches, p) for name, p in peers.items()}
         runners = {name: lambda n=name: maps.update({n: makers[n]()}) for name in makers}
-        result = race(f"saliency: `{method}`", target, count, runners)
+        work = Work(passes * multiply_adds(net, 224), in_bf16=False)
+        result = race(f"saliency: `{method}`", target, count, runners, work)
         own = maps.pop("convnetlab").flatten(1)
         agreement = min(torch.cosine_similarity(own, m.flatten(1)).min() for m in maps.values())
         return result._replace(ours=f"{result.ours}; cosine with the peers' maps ≥ {agreement:.3f}")
@@ -60,8 +61,8 @@ def rows(data: Path) -> Iterator[Row]:
         method = attr.Occlusion(net)
         return method.attribute(x, (3, 56, 56), (3, 28, 28), 0.5, y, perturbations_per_eval=4)[:, 0]
 
-    yield row("gradient", 64, "1.5×", {"Captum": gradient})
-    yield row("gradcam", 64, "2×", {"Captum": captum_gradcam, "grad-cam": grad_cam})
-    yield row("smoothgrad", 2, "2×", {"Captum": smoothgrad})
-    yield row("integrated", 2, "2×", {"Captum": integrated})
-    yield row("occlusion", 2, "2×", {"Captum": occlusion})
+    yield row("gradient", 64, 2, "1.5×", {"Captum": gradient})
+    yield row("gradcam", 64, 1, "2×", {"Captum": captum_gradcam, "grad-cam": grad_cam})
+    yield row("smoothgrad", 2, 64, "2×", {"Captum": smoothgrad})
+    yield row("integrated", 2, 64, "2×", {"Captum": integrated})
+    yield row("occlusion", 2, 50, "2×", {"Captum": occlusion})

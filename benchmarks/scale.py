@@ -1,26 +1,20 @@
 """Time and private memory as the number of images grows. The images are made up."""
 
 import io
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import psutil
 from PIL import Image
 
-from benchmarks.measure import Row
+from benchmarks.measure import Row, command, process
 
 Maker = Callable[[Path, int], None]
 
 _LOAD = (
     "import sys, convnetlab.cli as c, convnetlab; "
-    "c.keep_freed_memory(); convnetlab.load_data(sys.argv[1])"
+    "c.tune_memory(); convnetlab.load_data(sys.argv[1])"
 )
 
 
@@ -30,7 +24,7 @@ def small_rows(_: Path) -> Iterator[Row]:
 
 
 def photo_rows(_: Path) -> Iterator[Row]:
-    yield from _rows("12 megapixels", _write_photos, (200, 2000))
+    yield from _rows("12 megapixels", write_photos, (200, 2000))
 
 
 def _rows(kind: str, write: Maker, counts: tuple[int, ...]) -> Iterator[Row]:
@@ -49,24 +43,9 @@ def _rows(kind: str, write: Maker, counts: tuple[int, ...]) -> Iterator[Row]:
             for name, arguments in jobs.items():
                 if name == "predict" and not run.exists():
                     quick = "--model=fastnet", "--set=steps=5", "--set=flip=false", "--no-report"
-                    _measure(["-m", "convnetlab", "fit", images, "--out", run, *quick], cache)
-                results.append("{} {:.0f} s, {:.2f} GB".format(name, *_measure(arguments, cache)))
+                    command("fit", images, "--out", run, *quick, cache=cache)
+                results.append(f"{name} {process(*arguments, cache=cache)}")
             yield Row(f"{count:,} images of {kind}", "; ".join(results), "", "", "linear; 2 GB")
-
-
-def _measure(arguments: list[object], cache: Path) -> tuple[float, float]:
-    """Seconds, and the peak of the resident memory that no file backs, in GB."""
-    environment, peak = os.environ | {"CONVNETLAB_CACHE": str(cache)}, 0
-    started, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
-    process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            held = process.memory_info()
-            peak = max(peak, held.rss - held.shared)
-        time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - started, peak / 1e9
 
 
 def _places(root: Path, count: int, suffix: str) -> Iterator[tuple[int, Path]]:
@@ -97,7 +76,7 @@ def _write_copies(root: Path, count: int) -> None:
         Image.fromarray(pixels).save(path, compress_level=0)
 
 
-def _write_photos(root: Path, count: int) -> None:
+def write_photos(root: Path, count: int) -> None:
     """Forty pictures of about 3 MB, each under many names. Every file is decoded all the same."""
     grain = np.random.default_rng(0).integers(0, 24, (3000, 4000, 1), np.uint8)
     for number, path in _places(root, count, "jpg"):
