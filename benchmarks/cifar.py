@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import chdir
 from pathlib import Path
 from statistics import mean
+from unittest import mock
 
 import torch
 
@@ -15,9 +16,9 @@ from benchmarks.measure import (
     Row,
     Work,
     best_precision,
-    multiply_adds,
     peak_teraflops,
     share_of_peak,
+    training_multiply_adds,
 )
 
 FOLDER, SEEDS = "cifar-10-batches-bin", range(3)
@@ -49,10 +50,11 @@ def _on_the_cpu(data: Path, recipe: str, accuracy: float, limit: float) -> Row:
         runs.append(_fit(splits, recipe, seed, "cpu"))
         peaks.append(peak_teraflops(best_precision()))
     outcomes, peak, settings = list(map(_outcome, runs)), mean(peaks), runs[0].recipe
-    forward = mean(multiply_adds(runs[0].model.net, round(32 * s)) for s in settings["scales"])
+    sides = (round(32 * scale) for scale in settings["scales"])
+    work = Work(mean(training_multiply_adds(runs[0].model.net, side) for side in sides))
     rate = settings["steps"] * settings["batch_size"] / mean(seconds for _, seconds in outcomes)
     target = f"{accuracy:.0%} in {limit * REFERENCE_PEAK / peak:.0f} s at a peak of {peak:.2f}"
-    ours = f"{_means(outcomes)}, {share_of_peak(Work(3 * forward), rate)}"
+    ours = f"{_means(outcomes)}, {share_of_peak(work, rate)}"
     return Row(f"`{recipe}`", ours, "", "", target)
 
 
@@ -88,7 +90,8 @@ def _airbench(splits: cnl.Splits) -> list[tuple[float, float]]:
         for seed in (0, *SEEDS):
             torch.manual_seed(seed)
             started = time.perf_counter()
-            net = airbench.train94(train, verbose=False)  # which ends by waiting for the GPU
+            with mock.patch("airbench.utils.CifarLoader"):  # it would read the test set again
+                net = airbench.train94(train, verbose=False)  # which ends by waiting for the GPU
             seconds = time.perf_counter() - started
             outcomes.append((airbench.evaluate(net, test, tta_level=2), seconds))
     return outcomes[1:]

@@ -68,6 +68,14 @@ def multiply_adds(net: nn.Module, side: int) -> int:
     return sum(layer.multiply_adds for layer in layer_costs(net, Shape(3, side, side)))
 
 
+def training_multiply_adds(net: nn.Module, side: int) -> int:
+    """Three passes over each layer, less those that frozen layers and the pixels do not need."""
+    costs = layer_costs(net, Shape(3, side, side))
+    first = next(n for n, c in enumerate(costs) if net.get_submodule(c.name).weight.requires_grad)
+    passes = [1] * first + [2] + [3] * (len(costs) - first - 1)
+    return sum(count * cost.multiply_adds for count, cost in zip(passes, costs, strict=True))
+
+
 def best_precision() -> torch.dtype:
     return torch.bfloat16 if Hardware.choose("cpu").bf16 else torch.float32
 
@@ -89,21 +97,21 @@ class Finished(NamedTuple):
 
 def process(*arguments: object, cache: Path | None = None) -> Finished:
     """A whole Python process in a folder of its own, by default with an empty cache."""
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryDirectory() as folder:
         environment, peak = os.environ | {"CONVNETLAB_CACHE": str(cache or folder)}, 0
-        started, command = time.perf_counter(), [sys.executable, *map(str, arguments)]
-        child = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        output, errors = Path(folder, "output"), Path(folder, "errors")
+        started, line = time.perf_counter(), [sys.executable, *map(str, arguments)]
+        with output.open("w") as stdout, errors.open("w") as stderr:
+            child = psutil.Popen(line, cwd=folder, env=environment, stdout=stdout, stderr=stderr)
         while child.poll() is None:
             with suppress(psutil.Error):
                 held = child.memory_info()
                 peak = max(peak, held.rss - held.shared)
             time.sleep(0.02)
         elapsed = time.perf_counter() - started
-        output.seek(0)
-        text = output.read()
-    if child.returncode:
-        sys.exit(text)
-    last = text.strip().rpartition("\n")[2]
+        if child.returncode:
+            sys.exit(errors.read_text())
+        last = output.read_text().strip().rpartition("\n")[2]
     return Finished(elapsed, peak / 1e9, json.loads(last) if last.startswith("{") else None)
 
 

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset, RandomSampler
 from torchvision import datasets, transforms
 
 import convnetlab as cnl
-from benchmarks.measure import Row, Work, multiply_adds, race
+from benchmarks.measure import Row, Work, multiply_adds, race, training_multiply_adds
 from benchmarks.plain_nets import PLAIN_NETS, RESNET, plain_resnet
 from convnetlab.conditions import Conditions
 from convnetlab.device import Hardware
@@ -35,7 +35,7 @@ def training_rows(data: Path) -> Iterator[Row]:
             "plain PyTorch": partial(_train_plainly, make, data / "svhn", steps, workers=0),
             "with a loader worker": partial(_train_plainly, make, data / "svhn", steps, workers=1),
         }
-        work = Work(3 * multiply_adds(make(), 32))
+        work = Work(training_multiply_adds(make(), 32))
         yield race(f"training `{name}`", "3×", steps * _BATCH, runners, work)
 
 

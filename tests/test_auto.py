@@ -8,6 +8,8 @@ import torch
 import convnetlab as cnl
 from convnetlab import clock
 from convnetlab.auto import ladder, probes
+from convnetlab.auto.contest import Contest
+from convnetlab.auto.suiting import suit
 from convnetlab.learn import learn
 from convnetlab.nets.backbone import TimmFeatures
 from convnetlab.train import loop
@@ -71,6 +73,15 @@ def test_the_test_set_changes_no_choice(stripes, monkeypatch):
     first, second = (cnl.fit(d) for d in (data, replace(data, test=other)))
     assert any("first look" in attempt.outcome for attempt in first.record.tried)
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_large_set_gets_its_own_first_layer_unless_the_user_shapes_it(stripes):
+    data = cnl.load_data(stripes(10_000, side=4))
+    usual, own = (
+        suit({"model": "fastnet", "flip": False} | given, Contest(data, None))
+        for given in ({}, {"kernels": [5, 3]})
+    )
+    assert (usual["patterns"], own["patterns"]) == (16, 0)
 
 
 def test_an_ensembles_recipe_makes_the_mean_of_its_members(hard_data, tiny):

@@ -40,9 +40,9 @@ def test_the_chance_of_a_pick_rises_with_the_rank_as_the_closed_form_says():
     torch.testing.assert_close(shares, ((ranks - 0.15) / 0.7).clamp(0, 1), atol=0.03, rtol=0)
 
 
-def test_unseen_examples_come_before_the_hardest():
+def test_unseen_examples_come_before_the_hardest_and_in_their_order():
     picks = judged(torch.full([900], 1e4)).harder(torch.arange(1000), 100)
-    assert sorted(picks.tolist()) == list(range(900, 1000))
+    assert picks.tolist() == list(range(900, 1000))
 
 
 @pytest.mark.parametrize("batch_size", [7, 30, 999])

@@ -146,6 +146,17 @@ def test_a_users_module_is_left_as_it_was_and_may_use_view(data):
         cnl.load("run")
 
 
+def test_a_users_module_may_set_cudnns_flags_and_they_are_restored(data):
+    class Net(nn.Sequential):
+        def forward(self, x):
+            with torch.backends.cudnn.flags(enabled=False):
+                return super().forward(x)
+
+    before = torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic
+    cnl.explain(cnl.fit(data, model=Net(linear()), steps=2).model, data.test.images)
+    assert (torch.backends.cudnn.allow_tf32, torch.backends.cudnn.deterministic) == before
+
+
 def test_a_module_with_the_wrong_output_is_refused(data):
     with pytest.raises(cnl.InputError, match=r"shape \(2, 3\), not \(2, 5\)"):
         cnl.fit(data, model=nn.Sequential(linear(), nn.Linear(3, 5)))

@@ -83,12 +83,16 @@ def at_least_fp32(tensor: torch.Tensor) -> torch.Tensor:
 def repeatable() -> Iterator[None]:
     """Keep cuDNN to the algorithms that give one result for one seed, and fp32 to all its bits."""
     cudnn: Any = torch.backends.cudnn
-    before = cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision
-    cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = True, False, "ieee"
+    before = cudnn.deterministic, cudnn.benchmark
+    # Of PyTorch's two switches for TF32, only the new one can always be read, and only setting
+    # the old one leaves `cudnn.flags` working in a user's module.
+    precisions = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = True, False, False
     try:
         yield
     finally:
-        cudnn.deterministic, cudnn.benchmark, cudnn.conv.fp32_precision = before
+        cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = *before, "tf32" in precisions
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = precisions
 
 
 @contextmanager

@@ -34,6 +34,11 @@ def test_fastnets_shape_with_patterns_rounding_up_and_shortcuts():
     assert [cost.neurons for cost in layer_costs(net, COLOUR)] == wanted
 
 
+def test_shortcuts_refuse_a_kernel_that_would_grow_the_maps():
+    with pytest.raises(cnl.InputError, match="odd kernel"):
+        build(residual=True, kernels=[3, 2])
+
+
 def test_whitening_keeps_the_strongest_patterns_at_unit_variance():
     pixels = torch.randn(500, 3, 6, 6) * torch.tensor([0.1, 3, 1]).view(3, 1, 1)
     layer = Whitening(3, kernel=2, patterns=4)

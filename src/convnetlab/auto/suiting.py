@@ -29,6 +29,8 @@ def suit(given: Mapping[str, Any], contest: Contest) -> Recipe:
         suited["use_val"] = True
     if recipe.model == "fastnet":
         suited |= fastnet_for(recipe, data)
+        if given.keys() & {"kernels", "filters"}:  # the first layer is the user's own affair
+            suited = {k: v for k, v in suited.items() if k not in {"kernels", "patterns"}}
         if "flip" not in given:
             pilot = fly_pilot(contest)
             suited["flip"] = bool(pilot and pilot.mirrors)

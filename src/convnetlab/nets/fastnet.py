@@ -1,9 +1,9 @@
 """The default net for training from scratch, after Jordan (2024), arXiv:2404.00498."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 import torch
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor, nn
 
 from convnetlab.nets.base import ACTIVATIONS, Activation, Adaptive, Head, Net, Shape
@@ -28,6 +28,12 @@ class FastNet(Net):
     """Pooling keeps an odd last row and column."""
     residual: bool = False
     """A block gets a third convolution, and a shortcut around the last two."""
+
+    @model_validator(mode="after")
+    def _check_shortcuts(self) -> Self:
+        if self.residual and self.kernels[1] % 2 == 0:
+            raise ValueError("residual needs an odd kernel in the blocks")
+        return self
 
     def natural_size(self, size: Size) -> Size:
         height, width = super().natural_size(size)

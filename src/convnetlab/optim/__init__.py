@@ -28,9 +28,13 @@ class SGD(Optimiser):
         groups = _decay_weights_only(net, self.weight_decay)
         nesterov = self.nesterov and self.momentum > 0
         fused = hardware.device.type == "cuda"  # only that form reads its rate on the device
-        return torch.optim.SGD(
+        optimiser = torch.optim.SGD(
             groups, self.lr, self.momentum, nesterov=nesterov, foreach=not fused, fused=fused
         )
+        for parameter in trainable(net) if self.momentum else ():
+            # The fused form fails on a parameter whose first gradient comes later than the others'.
+            optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+        return optimiser
 
 
 class AdamW(Optimiser):

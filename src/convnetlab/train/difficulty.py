@@ -21,7 +21,8 @@ class Difficulty:
         doubts = self.doubts[rows]
         ranks = doubts.argsort(stable=True).argsort() / len(rows)
         luck = _LUCK * torch.rand(len(rows), generator=self.generator, device=rows.device)
-        return rows[(ranks.masked_fill(doubts == _UNSEEN, 2) + luck).topk(count).indices]
+        picks = (ranks.masked_fill(doubts == _UNSEEN, 2) + luck).topk(count).indices
+        return rows[picks.sort().values]  # regularisers count on a shuffled batch
 
     def note(self, rows: Tensor, logits: Tensor, labels: Tensor) -> None:
         self.doubts[rows] = log_odds_against(logits, labels)

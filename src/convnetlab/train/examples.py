@@ -84,10 +84,6 @@ class Examples:
         self.visits[rows] = visits + 1
         return Batch(images, targets, rows, visits)
 
-    def note(self, rows: Tensor, logits: Tensor) -> None:
-        if self.oversupply > 1:
-            self.difficulty.note(rows, logits, self.labels[rows])
-
     def _all_steps(self, generator: torch.Generator) -> Iterator[Step]:
         for epoch in count():
             order = torch.randperm(len(self.labels), generator=generator)

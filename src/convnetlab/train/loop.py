@@ -85,7 +85,9 @@ def train(
             logits = forward(batch.images[own], shared_net)
             loss = weight * F.cross_entropy(logits, batch.targets[own])
             (loss + sum(r.penalty(context) for r, context in regularisers)).backward()
-        examples.note(batch.rows, team.joined(logits.detach(), len(batch.rows)))
+        if examples.oversupply > 1:
+            all_logits = team.joined(logits.detach(), len(batch.rows))
+            examples.difficulty.note(batch.rows, all_logits, examples.labels[batch.rows])
 
         for group, full_rate in zip(optimiser.param_groups, full_rates, strict=True):
             group["lr"] = full_rate * rate
