@@ -10,7 +10,6 @@ from convnetlab.errors import InputError
 
 _deadline = ContextVar("deadline", default=inf)
 
-_SECONDS_TO_JUDGE = 0.4
 _POINT_OF_NO_RETURN = 1 / 3
 
 
@@ -50,8 +49,9 @@ def require(seconds: float) -> None:
 class Pace:
     """Call it with each amount done. It raises while giving up still saves most of the time."""
 
-    def __init__(self, total: float) -> None:
+    def __init__(self, total: float, *, starts_slowly: bool = False) -> None:
         self._total, self._done = total, 0.0
+        self._seconds_to_judge = 2 if starts_slowly else 0.4
         self._start: tuple[float, float] | None = None
 
     def __call__(self, amount: float) -> None:
@@ -59,5 +59,5 @@ class Pace:
         if self._start is None:  # the first piece includes warming up
             self._start = time.monotonic(), self._done
         watched = time.monotonic() - self._start[0]
-        if watched > _SECONDS_TO_JUDGE and self._done < _POINT_OF_NO_RETURN * self._total:
+        if watched > self._seconds_to_judge and self._done < _POINT_OF_NO_RETURN * self._total:
             require((self._total - self._done) * watched / (self._done - self._start[1]))

@@ -113,7 +113,8 @@ def train(
         is_replayed = examples.images.is_cuda and team.size == 1 and is_built_in(net)
         run_update = Replayed(update, optimiser, generators) if is_replayed else update
         work = sum(map(prod, sizes[done:]))
-        advance, pace = stack.enter_context(progress.bar("Training", work)), clock.Pace(work)
+        advance = stack.enter_context(progress.bar("Training", work))
+        pace = clock.Pace(work, starts_slowly=is_replayed)
 
         for step in examples.steps(done):
             is_late = monitor.history and clock.seconds_left() < 0
