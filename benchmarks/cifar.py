@@ -34,7 +34,7 @@ def to_94_rows(data: Path) -> Iterator[Row]:
 
 def gpu_rows(data: Path) -> Iterator[Row]:
     """Both sides first train once unmeasured, as airbench's own figures assume."""
-    splits, recipe = cnl.load_data(data / FOLDER), "cifar10-94-gpu"
+    splits, recipe = cnl.load_data(data / FOLDER), "cifar10-94"
     theirs = _airbench(splits)
     ours = [_outcome(_fit(splits, recipe, seed, "cuda")) for seed in (0, *SEEDS)][1:]
     ratio = mean(seconds for _, seconds in theirs) / mean(seconds for _, seconds in ours)

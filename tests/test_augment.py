@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as tv
 
 from convnetlab import augment
+from convnetlab.pixels import _blend, resize
 
 
 def batch(count=5, channels=3, height=9, width=12):
@@ -79,3 +80,11 @@ def test_boxes():
     assert torch.equal(
         augment.boxes((8, 4), torch.tensor([[0.25, 0.75]]), torch.tensor([0.5])), wanted
     )
+
+
+@pytest.mark.parametrize("new", [16, 18, 25, 40])
+def test_the_matrices_that_resize_on_a_gpu_give_pytorchs_values(new):
+    pixels, blend = torch.rand(2, 3, 32, 32), _blend(32, new, torch.device("cpu"), blurs=False)
+    wanted = tv.resize(pixels, [new, new], antialias=False)
+    torch.testing.assert_close(blend @ pixels @ blend.T, wanted)
+    torch.testing.assert_close(resize(pixels, (new, new), sharp=True), wanted)

@@ -89,10 +89,15 @@ def test_tiny_sets_and_awkward_last_batches_train(data, per_class, batch_size):
     assert run.history[-1]["epoch"] == 2
 
 
-@pytest.mark.parametrize("recipe", ["cifar10-90", "cifar10-94", "cifar10-94-gpu"])
+@pytest.mark.parametrize("recipe", ["cifar10-90", "cifar10-94"])
 def test_the_cifar_recipes_learn_other_data_too(stripes, recipe):
     smaller = {"widths": [8, 16, 16], "steps": 30, "batch_size": 16}
     assert cnl.fit(stripes(40, side=32), recipe, **smaller).metrics["accuracy"] >= 0.9
+
+
+def test_learning_curves_are_drawn_without_tta(hard_data, tiny):
+    plain, averaged = (cnl.fit(hard_data, **tiny, flip=True, tta=tta) for tta in (False, True))
+    assert averaged.history == plain.history
 
 
 def test_steps_end_a_run_in_mid_epoch(data, tiny):

@@ -87,3 +87,20 @@ def test_a_levenberg_marquardt_step(net):
     optimiser.step()
     for new, old, curvature in zip(net.parameters(), before, curvatures, strict=True):
         torch.testing.assert_close(new, old - 0.01 / (0.02 + curvature) * new.grad)
+
+
+def test_the_sgd_of_a_gpu_takes_a_late_gradient_and_a_rate_in_a_tensor(net):
+    twin, gpu = copy.deepcopy(net), Hardware(torch.device("cuda"), bf16=False)
+    ours, theirs = (
+        SGD().build(net, gpu),
+        torch.optim.SGD(twin.parameters(), 0.1, 0.9, nesterov=True),
+    )
+    for group in ours.param_groups:
+        group["lr"] = torch.tensor(0.1)
+    for count in (1, 4, 4):
+        for own, other in list(zip(net.parameters(), twin.parameters(), strict=True))[:count]:
+            own.grad = torch.randn_like(own)
+            other.grad = own.grad.clone()
+        ours.step()
+        theirs.step()
+    torch.testing.assert_close(net.state_dict(), twin.state_dict())

@@ -4,7 +4,7 @@ import copy
 
 from torch import Tensor
 
-from convnetlab.classifier import Classifier
+from convnetlab.classifier import Classifier, Framing
 from convnetlab.data.imageset import ImageSet
 from convnetlab.errors import DivergedError, InputError
 from convnetlab.metrics import History, curve_point
@@ -23,7 +23,10 @@ class Monitor:
             raise InputError("patience needs validation images, and this data has too few.")
         watched = {"train": images.sample(TRAINING_IMAGES_CHECKED, seed, "monitor"), "val": val}
         self.watched = {split: images for split, images in watched.items() if len(images)}
-        self.model, self.patience = model, schedule.patience
+        one_view = Framing(model.framing.size, model.framing.window)  # TTA costs ten times as much
+        self.model = Classifier(model.net, model.classes, model.format, one_view)
+        self.model.to(model.temperature.device)
+        self.patience = schedule.patience
         self.history: History = []
         self.kept_weights: dict[str, Tensor] = {}
         """The best ones, for early stopping; or the last before the validation images joined in."""
