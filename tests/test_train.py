@@ -100,6 +100,13 @@ def test_learning_curves_are_drawn_without_tta(hard_data, tiny):
     assert averaged.history == plain.history
 
 
+def test_training_works_where_pytorch_is_held_to_deterministic_algorithms(data, tiny, request):
+    wanted = weights(cnl.fit(data, **tiny, device="cpu"))
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    assert torch.equal(weights(cnl.fit(data, **tiny, device="cpu")), wanted)
+
+
 def test_steps_end_a_run_in_mid_epoch(data, tiny):
     assert cnl.fit(data, **tiny | {"steps": 7, "batch_size": 16}).history[-1]["step"] == 7
 

@@ -24,7 +24,8 @@ class MaxPool(nn.Module):
         self.round_up = round_up
 
     def forward(self, maps: Tensor) -> Tensor:
-        if self.training and maps.requires_grad and not maps.is_mps:
+        may_unpool = not (maps.is_mps or torch.are_deterministic_algorithms_enabled())
+        if self.training and maps.requires_grad and may_unpool:
             return _Halved.apply(maps, self.round_up)
         has_edge = self.round_up and any(side % 2 for side in size_of(maps))
         if maps.requires_grad or has_edge or min(size_of(maps)) < 2:
