@@ -6,7 +6,7 @@ from torch import Tensor
 from convnetlab.gradients.engine import log_odds_against
 
 _UNSEEN = 1e30
-_LUCK = 0.7  # beside ranks from 0 to 1; with much less, the same few images fill every batch
+_LUCK = 0.7  # beside ranks from 0 to 1; on CIFAR-10, 0.3 and 1.3 both did worse
 
 
 class Difficulty:
