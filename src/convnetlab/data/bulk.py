@@ -1,5 +1,6 @@
 """Decoding many files into one tensor, in threads."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -21,8 +22,17 @@ from convnetlab.data.imageset import MAX_SIDE, ImageFormat, Resize
 from convnetlab.data.mapped import collect
 
 DEFAULT_SIDE = 224
-TRAITS = np.dtype([("coloured", "?"), ("low", "f8"), ("high", "f8"), ("integers", "?")])
-"""What a file says of the format that its data set needs. 8-bit images have no `low` or `high`."""
+TRAITS = np.dtype(
+    [
+        ("id", "i8"),
+        ("taken", "f8"),
+        ("coloured", "?"),
+        ("low", "f8"),
+        ("high", "f8"),
+        ("integers", "?"),
+    ]
+)
+"""What is known of a file besides its pixels. 8-bit images have no `low` or `high`."""
 
 _FILES_GLANCED_AT = 100
 _FILES_A_TASK = 8
@@ -73,13 +83,18 @@ def decode_adapting(
     if known and known.decoded.format.size == guess.size:
         guess = known.decoded.format
     decoded = decode_all(paths, guess, known)
-    deep, value_range = decoded.traits[np.isfinite(decoded.traits["low"])], None
+    needed = needed_format(guess, decoded.traits)
+    return decoded if needed == guess else decode_all(paths, needed)
+
+
+def needed_format(guess: ImageFormat, traits: NDArray[Any]) -> ImageFormat:
+    """The format of that size which suits the files with these traits."""
+    deep, value_range = traits[np.isfinite(traits["low"])], None
     if len(deep):
         low, high = float(deep["low"].min()), float(deep["high"].max())
         value_range = shared_range(low, high, integers=deep["integers"].all())
-    channels = 3 if decoded.traits["coloured"].any() else 1
-    needed = guess.model_copy(update={"channels": channels, "value_range": value_range})
-    return decoded if needed == guess else decode_all(paths, needed)
+    channels = 3 if traits["coloured"].any() else 1
+    return guess.model_copy(update={"channels": channels, "value_range": value_range})
 
 
 def decode_all(
@@ -102,7 +117,9 @@ def decode_all(
                 unreadable[row] = error.reason
                 continue
             pixels[row - start] = picture.as_bytes(image_format.value_range)
-            traits[row] = picture.coloured, *(picture.extrema or (np.nan,) * 2), picture.integers
+            low, high = picture.extrema or (np.nan, np.nan)
+            about = picture.taken, picture.coloured, low, high, picture.integers
+            traits[row] = file_id(paths[row]), *about
         return len(rows)
 
     def portions() -> Iterator[torch.Tensor]:
@@ -124,6 +141,15 @@ def decode_all(
         images = collect(portions(), len(paths))
     traits = np.delete(traits, list(unreadable))
     return Decoded(images, traits, image_format, dict(sorted(unreadable.items())))
+
+
+def file_id(path: Path) -> int:
+    """A hash of the file's bytes, which no name, label or way of decoding changes."""
+    with path.open("rb", buffering=0) as file:
+        digest = hashlib.sha256()
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return int.from_bytes(digest.digest()[:8], "little", signed=True)
 
 
 def _ranges(whole: range, size: int) -> Iterator[range]:

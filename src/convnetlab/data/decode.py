@@ -4,8 +4,10 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import lru_cache
+from math import nan
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +64,8 @@ class Picture:
     extrema: ValueRange | None = None
     """The least and greatest value of a deep image."""
     integers: bool = True
+    taken: float = nan
+    """When the camera took it, in seconds, if the file says."""
 
     def as_bytes(self, value_range: ValueRange | None) -> NDArray[np.uint8]:
         if self.extrema is None:
@@ -79,7 +83,7 @@ def read_image(path: StrPath) -> torch.Tensor:
 def decode(path: Path, image_format: ImageFormat | None = None) -> Picture:
     """Decode a file, at the format's size if one is given and otherwise at its own."""
     with _opened(path) as image:
-        return _convert(image, image_format)
+        return replace(_convert(image, image_format), taken=_time_taken(image))
 
 
 def is_readable(path: Path, image_format: ImageFormat) -> bool:
@@ -149,6 +153,13 @@ def _convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
     if coloured and wants_grey:
         values = values @ np.array(LUMA, np.float32)[:, None]
     return Picture(values, coloured, extrema, integers)
+
+
+def _time_taken(image: Image.Image) -> float:
+    text = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
+    with suppress(ValueError, TypeError):  # the tag is missing, blank or mistyped
+        return datetime.strptime(text, "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp()  # type: ignore[arg-type]
+    return nan
 
 
 def _is_coloured(image: Image.Image) -> bool:

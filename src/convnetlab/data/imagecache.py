@@ -26,7 +26,7 @@ from convnetlab.data.decode import is_readable
 from convnetlab.data.imageset import ImageFormat, fingerprints_of
 from convnetlab.files import staged
 
-_VERSION = 2  # raise it when decoding, splitting or this file's layout changes
+_VERSION = 3  # raise it when decoding, splitting or this file's layout changes
 _ROWS_VERIFIED = 8
 _COLUMNS = ("rows", "fingerprints", "pictures", "units")
 
