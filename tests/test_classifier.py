@@ -5,7 +5,7 @@ from torch import nn
 from torchvision.transforms.v2 import functional as tv
 
 import convnetlab as cnl
-from convnetlab.data.imageset import ImageFormat
+from convnetlab.data.imageformat import ImageFormat
 
 
 def test_it_takes_bytes_floats_grey_and_other_sizes(stored_run, data):

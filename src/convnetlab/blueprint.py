@@ -7,7 +7,8 @@ from torch import nn
 
 from convnetlab.classifier import Classifier, Committee, Framing, evaluating
 from convnetlab.conditions import Conditions
-from convnetlab.data.imageset import ImageFormat, ImageSet, Side, Splits
+from convnetlab.data.imageformat import ImageFormat, Side
+from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.errors import InputError
 from convnetlab.nets.backbone import Timm
 from convnetlab.nets.base import Shape, adapt

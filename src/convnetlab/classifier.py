@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from convnetlab import progress
 from convnetlab.augment import fixed_crops
-from convnetlab.data.imageset import ImageFormat
+from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.mapped import chosen_portions
 from convnetlab.device import Hardware, at_least_fp32, repeatable
 from convnetlab.errors import InputError

@@ -16,7 +16,8 @@ from convnetlab.data.bulk import decode_all
 from convnetlab.data.decode import IMAGE_SUFFIXES
 from convnetlab.data.folders import image_files
 from convnetlab.data.imageset import ImageSet, Splits
-from convnetlab.data.loading import label_positions, load_for_scoring
+from convnetlab.data.labels import label_positions
+from convnetlab.data.loading import load_for_scoring
 from convnetlab.data.sources import Columns, Source
 from convnetlab.errors import InputError, some
 from convnetlab.files import StrPath, as_path

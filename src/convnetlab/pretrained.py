@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from convnetlab.classifier import Classifier
-from convnetlab.data.imageset import ImageFormat
+from convnetlab.data.imageformat import ImageFormat
 from convnetlab.errors import InputError
 from convnetlab.files import StrPath, as_path
 from convnetlab.nets.backbone import PREFIX, create, standardise_for

@@ -14,7 +14,8 @@ from typing import Annotated, Any, TypeVar
 import tomli_w
 from pydantic import BeforeValidator, Field, NonNegativeInt, ValidationError
 
-from convnetlab.data.imageset import MAX_SIDE, ImageSet
+from convnetlab.data.imageformat import MAX_SIDE
+from convnetlab.data.imageset import ImageSet
 from convnetlab.data.splitting import stratified_subset
 from convnetlab.errors import InputError, some, unknown
 from convnetlab.files import StrPath, as_path

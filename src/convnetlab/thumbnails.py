@@ -6,7 +6,7 @@ from math import sqrt
 import torch
 from torch import Tensor
 
-from convnetlab.data.imageset import ImageFormat
+from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.splitting import ranks_by
 from convnetlab.pixels import resize
 

@@ -12,7 +12,7 @@ from PIL import Image, ImageCms, ImageOps
 import convnetlab as cnl
 from convnetlab.data import decode
 from convnetlab.data.bulk import choose_format, decode_adapting, decode_all
-from convnetlab.data.imageset import ImageFormat
+from convnetlab.data.imageformat import ImageFormat
 
 
 def quadrants(height=32, width=48):

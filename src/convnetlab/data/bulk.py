@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from convnetlab import clock, progress
 from convnetlab.data.decode import UnreadableImageError, decode, glance
 from convnetlab.data.depth import shared_range
-from convnetlab.data.imageset import MAX_SIDE, ImageFormat, Resize
+from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
 from convnetlab.data.mapped import collect
 
 DEFAULT_SIDE = 224

@@ -19,7 +19,7 @@ from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from convnetlab.data.deep import cleaned, deep_values
 from convnetlab.data.depth import ValueRange, nominal_range, to_bytes
-from convnetlab.data.imageset import ImageFormat
+from convnetlab.data.imageformat import ImageFormat
 from convnetlab.errors import InputError
 from convnetlab.files import StrPath, as_path
 from convnetlab.pixels import LUMA, resize

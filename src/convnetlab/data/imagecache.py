@@ -23,7 +23,8 @@ from convnetlab.cache import cache_folder, make_room, mark_used, size_limit
 from convnetlab.data import mapped
 from convnetlab.data.bulk import Decoded, Known
 from convnetlab.data.decode import is_readable
-from convnetlab.data.imageset import ImageFormat, fingerprints_of
+from convnetlab.data.imageformat import ImageFormat
+from convnetlab.data.imageset import fingerprints_of
 from convnetlab.files import staged
 
 _VERSION = 3  # raise it when decoding, splitting or this file's layout changes

@@ -4,53 +4,20 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import Field, model_validator
 from torch import Tensor
 
+from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.mapped import chosen_portions, collect, portions
 from convnetlab.errors import InputError
 from convnetlab.seeding import stream
-from convnetlab.settings import Settings
 
-Resize = Literal["stretch", "crop", "pad"]
 SPLITS = ("train", "val", "test")
-MAX_SIDE = 4096
 
-Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 
 _IDENTITIES = ("fingerprints", "pictures", "units")
-
-
-class ImageFormat(Settings):
-    """How files become pixels. A model keeps it, to read new images as it read its own."""
-
-    height: Side
-    width: Side
-    channels: Literal[1, 3] = 3
-    resize: Resize = "stretch"
-    background: int = Field(default=255, ge=0, le=255)
-    """The grey level that shows through transparency and fills padding."""
-    value_range: tuple[float, float] | None = None
-    """The values of black and white in images of more than 8 bits."""
-
-    @model_validator(mode="after")
-    def _check_range(self) -> Self:
-        if self.value_range and not self.value_range[0] < self.value_range[1]:
-            raise ValueError("black must be below white")
-        return self
-
-    @property
-    def size(self) -> tuple[int, int]:
-        return self.height, self.width
-
-    @property
-    def side(self) -> float:
-        """That of a square of the same area."""
-        return (self.height * self.width) ** 0.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -14,16 +14,16 @@ from convnetlab.data.arrays import array_to_bytes
 from convnetlab.data.bulk import TRAITS, Decoded, choose_format, decode_adapting, decode_all
 from convnetlab.data.copies import find_copies
 from convnetlab.data.imagecache import Arranged, ImageCache
-from convnetlab.data.imageset import MAX_SIDE, SPLITS, ImageFormat, ImageSet, Resize, Splits
-from convnetlab.data.listing import Example, Listing, in_natural_order
+from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
+from convnetlab.data.imageset import SPLITS, ImageSet, Splits
+from convnetlab.data.labels import find_classes, label_positions
+from convnetlab.data.listing import Example, Listing
 from convnetlab.data.mapped import chosen_portions, collect
 from convnetlab.data.sources import Columns, Source, read_source, source_name
 from convnetlab.data.splitting import assign_splits, given_splits, inseparable_units
 from convnetlab.errors import InputError, some, unknown
 from convnetlab.files import as_path
 from convnetlab.progress import warn
-
-MAX_CLASSES = 10_000
 
 
 def load_data(
@@ -64,7 +64,7 @@ def load_unchecked(
     if image_size is not None and not 1 <= image_size <= MAX_SIDE:
         raise InputError(f"The image size must be from 1 to {MAX_SIDE}, not {image_size}.")
     listing = read_source(source, columns)
-    _find_classes(listing.examples, listing.classes)  # refuse before the slow decoding
+    find_classes(listing.examples, listing.classes)  # refuse before the slow decoding
     if isinstance(listing.images, np.ndarray):
         if resize != "stretch":
             raise InputError(f"Resizing by '{resize}' applies to image files, not to arrays.")
@@ -100,17 +100,6 @@ def load_for_scoring(
     return _labelled(decoded.images, examples, classes), len(rows) > 0
 
 
-def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> Tensor:
-    """Classes are matched by name, never by position."""
-    positions = {name: position for position, name in enumerate(classes)}
-    if strangers := set(labels) - positions.keys():
-        stranger = min(strangers)
-        raise InputError(
-            f"The model was not trained on this class. {unknown('class', stranger, classes)}"
-        )
-    return torch.tensor([positions[label] for label in labels], dtype=torch.int64)
-
-
 def _from_array(array: NDArray[Any], wanted: ImageFormat | None, *, adapt: bool) -> Decoded:
     value_range, size = (wanted.value_range, wanted.size) if wanted else (None, None)
     images, value_range = array_to_bytes(array, value_range, size, adapt=adapt)
@@ -126,7 +115,7 @@ def _arrange(
 ) -> Arranged:
     rows = _readable(listing, decoded)
     examples = [listing.examples[row] for row in rows]
-    images = _labelled(decoded.images, examples, _find_classes(examples, listing.classes))
+    images = _labelled(decoded.images, examples, find_classes(examples, listing.classes))
     pictures = find_copies(images.images, images.fingerprints, images.labels)
     units = inseparable_units(pictures, [example.group for example in examples])
     splits = assign_splits(images.knowing(units=units), examples, seed)
@@ -145,7 +134,7 @@ def _arrange(
 
 def _as_splits(listing: Listing, arranged: Arranged, name: str) -> Splits:
     examples = [listing.examples[row] for row in arranged.rows.tolist()]
-    whole = _labelled(arranged.decoded.images, examples, _find_classes(examples, listing.classes))
+    whole = _labelled(arranged.decoded.images, examples, find_classes(examples, listing.classes))
     whole.knowing(
         fingerprints=arranged.fingerprints, pictures=arranged.pictures, units=arranged.units
     )
@@ -181,33 +170,6 @@ def _reasons(listing: Listing, decoded: Decoded) -> tuple[dict[str, str], str]:
     unreadable = {listing.examples[row].name: why for row, why in decoded.unreadable.items()}
     skipped = listing.skipped | unreadable
     return skipped, some([f"{name} ({reason})" for name, reason in skipped.items()])
-
-
-def _find_classes(examples: Sequence[Example], order: Sequence[str]) -> tuple[str, ...]:
-    present = {example.label for example in examples}
-    if len(present) < 2:
-        raise InputError(
-            f"The data has only one class, '{some(list(present))}'. A classifier needs two or more."
-        )
-    if len(present) > MAX_CLASSES:
-        raise InputError(
-            f"The data has {len(present):,} classes, and the limit is {MAX_CLASSES:,}. "
-            "Is the label column the right one?"
-        )
-    spellings: dict[str, str] = {}
-    for name in sorted(present):
-        # Single letters are exempt: in character recognition, A and a are two classes.
-        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
-            raise InputError(
-                f"The classes '{other}' and '{name}' differ only in case. "
-                "Spell them alike, or rename one if they are different classes."
-            )
-    if twins := sorted(name for name in present if name.isdecimal() and f"{name}.0" in present):
-        raise InputError(
-            f"The labels '{twins[0]}' and '{twins[0]}.0' are both used. Spell them alike."
-        )
-    ordered = [name for name in dict.fromkeys(order) if name in present]
-    return (*ordered, *in_natural_order(present.difference(ordered)))
 
 
 def _check_coverage(train: ImageSet, test: ImageSet) -> None:

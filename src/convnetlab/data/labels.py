@@ -1,0 +1,49 @@
+"""From labels as text to classes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from convnetlab.data.listing import Example, in_natural_order
+from convnetlab.errors import InputError, some, unknown
+
+MAX_CLASSES = 10_000
+
+
+def find_classes(examples: Sequence[Example], order: Sequence[str]) -> tuple[str, ...]:
+    present = {example.label for example in examples}
+    if len(present) < 2:
+        raise InputError(
+            f"The data has only one class, '{some(list(present))}'. A classifier needs two or more."
+        )
+    if len(present) > MAX_CLASSES:
+        raise InputError(
+            f"The data has {len(present):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "Is the label column the right one?"
+        )
+    spellings: dict[str, str] = {}
+    for name in sorted(present):
+        # Single letters are exempt: in character recognition, A and a are two classes.
+        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
+            raise InputError(
+                f"The classes '{other}' and '{name}' differ only in case. "
+                "Spell them alike, or rename one if they are different classes."
+            )
+    if twins := sorted(name for name in present if name.isdecimal() and f"{name}.0" in present):
+        raise InputError(
+            f"The labels '{twins[0]}' and '{twins[0]}.0' are both used. Spell them alike."
+        )
+    ordered = [name for name in dict.fromkeys(order) if name in present]
+    return (*ordered, *in_natural_order(present.difference(ordered)))
+
+
+def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> Tensor:
+    """Classes are matched by name, never by position."""
+    positions = {name: position for position, name in enumerate(classes)}
+    if strangers := set(labels) - positions.keys():
+        stranger = min(strangers)
+        raise InputError(
+            f"The model was not trained on this class. {unknown('class', stranger, classes)}"
+        )
+    return torch.tensor([positions[label] for label in labels], dtype=torch.int64)
