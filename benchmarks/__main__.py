@@ -40,7 +40,8 @@ GROUPS = {
     "saliency": saliency.rows,
     "pgd": attacks.speed_rows,
     "strength": attacks.strength_rows,
-    "gpu": cifar.gpu_rows,
+    "gpu-cifar10": cifar.gpu_rows,
+    "gpu-commands": commands.gpu_rows,
 }
 
 
@@ -48,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("data", type=Path, help="holds the data sets that the docs name")
     parser.add_argument(
-        "--only", nargs="+", choices=GROUPS, default=[g for g in GROUPS if g != "gpu"]
+        "--only", nargs="+", choices=GROUPS, default=[g for g in GROUPS if not g.startswith("gpu")]
     )
     arguments = parser.parse_args()
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"

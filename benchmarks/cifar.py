@@ -41,7 +41,6 @@ def gpu_rows(data: Path) -> Iterator[Row]:
     yield Row(f"`{recipe}`", _means(ours), f"airbench {_means(theirs)}", f"{ratio:.1f}×", "2×")
     whole = fit(data / FOLDER, "--recipe", recipe, device="cuda")
     yield Row(f"`{recipe}`, whole process", scored(whole), "", "", "")
-    yield Row("`fit flowers/`", scored(fit(data / "flowers", device="cuda")), "", "", "")
 
 
 def _on_the_cpu(data: Path, recipe: str, accuracy: float, limit: float) -> Row:

@@ -25,9 +25,20 @@ def fine_tuning_rows(data: Path) -> Iterator[Row]:
     yield against_fastai("`fit flowers/`", data / "flowers", DINO, "as accurate, 10×")
 
 
-def against_fastai(task: str, folder: Path, model: tuple[str, str], target: str) -> Row:
-    ours = fit(folder)
-    theirs = process(Path(__file__).with_name("fastai_peer.py"), folder, model[1])
+def gpu_rows(data: Path) -> Iterator[Row]:
+    for model in (MOBILENET, DINO):
+        yield against_fastai("`fit flowers/`", data / "flowers", model, "2×", "cuda")
+    yield Row("`fit svhn/`", scored(fit(data / "svhn", device="cuda")), "", "", "")
+    study = command("study", "regularisers", data / "svhn", "--device", "cuda", "--json")
+    runs = study.result["seeds"] * len(study.result["variants"])
+    yield Row("`study regularisers svhn/`", f"{runs} runs in {study}", "", "", "")
+
+
+def against_fastai(
+    task: str, folder: Path, model: tuple[str, str], target: str, device: str = "cpu"
+) -> Row:
+    ours = fit(folder, device=device)
+    theirs = process(Path(__file__).with_name("fastai_peer.py"), folder, model[1], device)
     peer = f"fastai `fine_tune(4)`, {model[0]}: {scored(theirs)}"
     return Row(task, scored(ours), peer, f"{theirs.seconds / ours.seconds:.1f}×", target)
 

@@ -6,11 +6,11 @@ import sys
 from fastai.vision.all import ImageDataLoaders, Resize, accuracy, set_seed, vision_learner
 
 if __name__ == "__main__":
-    folder, model = sys.argv[1:]
+    folder, model, device = sys.argv[1:]
     set_seed(0)
-    # Its loader's workers only compete for two cores.
+    workers = 0 if device == "cpu" else 8  # on a CPU they only compete with the training
     loaders = ImageDataLoaders.from_folder(
-        folder, valid="test", item_tfms=Resize(224), bs=32, num_workers=0, device="cpu"
+        folder, valid="test", item_tfms=Resize(224), bs=32, num_workers=workers, device=device
     )
     options = {"img_size": 224} if "vit" in model else {}
     learner = vision_learner(loaders, model, metrics=accuracy, path=".", **options)

@@ -72,8 +72,9 @@ class Replayed:
 
     def _record(self, size: Size, recording: _Recording) -> torch.cuda.CUDAGraph:
         graph = torch.cuda.CUDAGraph()
-        for generator in self._generators:
-            graph.register_generator_state(generator)
+        if torch.__version__ < "2.14":  # later versions find the generators by themselves
+            for generator in self._generators:
+                graph.register_generator_state(generator)
         if torch.cuda.mem_get_info()[0] < torch.cuda.memory_reserved():
             torch.cuda.empty_cache()  # a graph has memory of its own, and can free no other
         self._tell_optimiser(capturable=True)
