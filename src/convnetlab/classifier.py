@@ -13,6 +13,7 @@ from convnetlab import progress
 from convnetlab.augment import fixed_crops
 from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.mapped import chosen_portions
+from convnetlab.data.resizing import centre_cropped
 from convnetlab.device import Hardware, at_least_fp32, repeatable
 from convnetlab.errors import InputError
 from convnetlab.freezing import copy_of, fast_copy
@@ -179,6 +180,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 
 def _in_proportion(pixels: Tensor, image_format: ImageFormat) -> Tensor:
     """Crop or pad to the format's proportions, as reading a file does."""
+    if image_format.centre_crop and size_of(pixels) != image_format.size:
+        return centre_cropped(pixels, image_format)
     if image_format.resize == "stretch":
         return pixels
     height, width = size_of(pixels)

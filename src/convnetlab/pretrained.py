@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from convnetlab.classifier import Classifier
-from convnetlab.data.imageformat import ImageFormat
+from convnetlab.data.imageformat import CentreCrop, ImageFormat, Resize
 from convnetlab.errors import InputError
 from convnetlab.files import StrPath, as_path
 from convnetlab.nets.backbone import PREFIX, create, standardise_for
@@ -22,10 +22,19 @@ def load_pretrained(name: str) -> Classifier:
         net = create(name, pretrained=True).to(memory_format=torch.channels_last)
     if not net.num_classes:
         raise InputError(f"{name} has no output layer. Give it one: fit DATA --model {name}")
-    _, height, width = net.pretrained_cfg["input_size"]
-    image_format = ImageFormat(height=height, width=width, resize="crop")
     whole = nn.Sequential(standardise_for(net), net)
-    return Classifier(whole, _class_names(net), image_format).eval()
+    return Classifier(whole, _class_names(net), _published_format(net)).eval()
+
+
+def _published_format(net: Any) -> ImageFormat:
+    """The format that reads files as timm's own transform for this model does."""
+    from timm.data import resolve_model_data_config
+
+    config = resolve_model_data_config(net)
+    _, height, width = config["input_size"]
+    resize: Resize = "stretch" if config["crop_mode"] == "squash" else "crop"
+    crop = CentreCrop(fraction=config["crop_pct"], interpolation=config["interpolation"])
+    return ImageFormat(height=height, width=width, resize=resize, centre_crop=crop)
 
 
 def _class_names(net: Any) -> list[str]:

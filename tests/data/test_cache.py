@@ -57,14 +57,17 @@ def test_changed_added_moved_and_removed_files_are_noticed(folder, decoded, monk
     assert found == uncached(folder, monkeypatch)
 
 
-def test_a_new_file_can_change_the_format_of_the_others(tmp_path, monkeypatch):
+def test_new_files_can_change_the_format_of_the_others(tmp_path, monkeypatch):
     for number in range(12):
         (tmp_path / "set" / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
         grey = np.full((4, 4), 300 * number, np.uint16)
         Image.fromarray(grey).save(f"set/{'ab'[number % 2]}/{number}.png")
     assert cnl.load_data("set").format.value_range == (0, 4095)
-    Image.fromarray(np.full((4, 4), 60000, np.uint16)).save("set/a/bright.png")
-    Image.new("RGB", (4, 4), "red").save("set/a/red.png")
+    for number in range(8):
+        Image.fromarray(np.full((4, 4), 60000 + number, np.uint16)).save(
+            f"set/a/bright{number}.png"
+        )
+        Image.new("RGB", (4, 4), (255, 30 * number, 0)).save(f"set/a/red{number}.png")
     data = cnl.load_data("set")
     assert (data.format.value_range, data.format.channels) == ((0, 65535), 3)
     assert content(data) == uncached("set", monkeypatch)

@@ -11,7 +11,7 @@ from PIL import Image, ImageCms, ImageOps
 
 import convnetlab as cnl
 from convnetlab.data import decode
-from convnetlab.data.bulk import choose_format, decode_adapting, decode_all
+from convnetlab.data.bulk import choose_format, decode_all, needed_format
 from convnetlab.data.imageformat import ImageFormat
 
 
@@ -56,7 +56,8 @@ def test_deep_images_share_one_scale(tmp_path, white):
     paths = [tmp_path / "dim.png", tmp_path / "bright.png"]
     for path, values in zip(paths, ([0, white // 5], [0, white]), strict=True):
         Image.fromarray(np.array([values], np.uint16)).save(path)
-    decoded = decode_adapting(paths, choose_format(paths, None, "stretch"))
+    guess = choose_format(paths, None, "stretch")
+    decoded = decode_all(paths, needed_format(guess, decode_all(paths, guess).traits))
     assert decoded.images.flatten().tolist() == [0, 51, 0, 255]
     assert decoded.format.value_range == (0, white)
     alone = decode_all(paths[:1], decoded.format)
@@ -122,10 +123,11 @@ def test_one_bit_images_and_cmyk_jpegs():
     assert np.abs(read("a.jfif") - quadrants()).mean() < 3
 
 
-def test_a_colour_profile_is_obeyed():
+@pytest.mark.parametrize("name", ["sBGR", "sRGB"])
+def test_a_colour_profile_is_obeyed_whatever_its_name(name):
     profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = profile.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
-    renamed = swapped.replace("sRGB".encode("utf-16-be"), "sBGR".encode("utf-16-be"))
+    renamed = swapped.replace("sRGB".encode("utf-16-be"), name.encode("utf-16-be"))
     Image.fromarray(quadrants()[..., ::-1]).save("a.png", icc_profile=renamed)
     assert np.abs(read("a.png") - quadrants()).max() <= 1
     Image.fromarray(quadrants()).save("a.png", icc_profile=b"damaged")
@@ -180,3 +182,20 @@ def test_a_file_with_any_damage_is_read_or_named(suffix, place, noise):
     except cnl.InputError as error:
         outcome = str(error)
     assert outcome == (4, 4) or path.name in outcome
+
+
+@pytest.mark.parametrize("text", ["2024:02:29 00:01:40", "    :  :     :  :  ", b"\xff", 7])
+def test_the_time_taken_is_read_if_it_can_be(text):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0x9003] = text
+    Image.fromarray(quadrants()).save("a.jpg", exif=exif)
+    wanted = 1709164900 if str(text).startswith("2024") else np.nan
+    np.testing.assert_equal(decode.decode(Path("a.jpg")).taken, wanted)
+
+
+@pytest.mark.parametrize("kind", [2, 4, 9])
+def test_a_damaged_pointer_to_the_cameras_tags_does_no_harm(kind):
+    tag = struct.pack("<HHI4s", 0x8769, kind, 1, b"\xff" * 4)
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 1) + tag + bytes(4)
+    Image.fromarray(quadrants()).save("a.png", exif=exif)
+    assert (read("a.png") == quadrants()).all()

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from convnetlab.data.depth import ValueRange, shared_range, to_bytes
+from convnetlab.data.depth import ValueRange, rounded_range, shared_range, to_bytes
 from convnetlab.data.listing import Example, Listing, clean_name, split_named
 from convnetlab.data.mapped import collect, portions
+from convnetlab.data.outliers import trimmed_extrema
 from convnetlab.device import free_host_bytes
 from convnetlab.errors import InputError, some
 from convnetlab.pixels import Size, resize
@@ -22,6 +23,8 @@ _KEY_WORDS = {
     "images": {"x", "images", "image", "imgs", "data"},
     "labels": {"y", "labels", "label", "targets", "target"},
 }
+_UNIT: ValueRange = (0, 1)
+_BYTES: ValueRange = (0, 255)
 _CLASS_KEYS = ("classes", "class_names", "label_names", "target_names")
 
 
@@ -109,29 +112,53 @@ def as_image_array(images: Any) -> NDArray[Any]:
     return array
 
 
+def value_range_of(array: NDArray[Any], rows: Sequence[int] | NDArray[Any]) -> ValueRange:
+    """The values of black and white that suit these images, short of a few odd ones."""
+    if array.dtype == np.uint8:
+        return _BYTES
+    lows, highs = _extrema(array)
+    low, high = trimmed_extrema(lows[rows], highs[rows])
+    usual = _usual_range(low, high, least_white=32)
+    return usual or rounded_range(low, high, integers=array.dtype.kind != "f")
+
+
 def array_to_bytes(
     array: NDArray[Any], value_range: ValueRange | None, size: Size | None = None, *, adapt: bool
 ) -> tuple[torch.Tensor, ValueRange | None]:
-    """uint8 (N, C, H, W), and the range that was scaled to it if that is not 0-1 or 0-255.
+    """uint8 (N, C, H, W), and the range for a model to keep: None for 0-1 and 0-255.
 
-    With `adapt`, these are a model's own images, so they may settle a range for it.
+    With `adapt`, these are a model's own images, and by default all of them settle its range.
     """
+    scale = _BYTES
+    if adapt and not value_range:
+        value_range = value_range_of(array, range(len(array)))
     if array.dtype != np.uint8:
-        low, high = float(array.min()), float(array.max())
-        if not np.isfinite([low, high]).all():
-            raise InputError("The images hold NaN or infinite values. Replace them first.")
-        is_unit = -0.1 * high <= low and high <= 1.1  # resampling overshoots a little
-        is_bytes = low >= 0 and high <= 255 and (high >= 32 or not adapt)
-        if not (value_range or is_unit or is_bytes):
-            value_range = shared_range(low, high, integers=array.dtype.kind != "f")
-        scale = value_range or (0, 1 if is_unit else 255)
+        lows, highs = _extrema(array)
+        low, high = float(lows.min()), float(highs.max())
+        own = _usual_range(low, high) or shared_range(low, high, integers=array.dtype.kind != "f")
+        scale = value_range or own
 
     def convert(part: NDArray[Any]) -> torch.Tensor:
         part = part if part.dtype == np.uint8 else to_bytes(part, scale)
         images = torch.from_numpy(np.array(part, order="C")).permute(0, 3, 1, 2)
         return resize(images, size) if size else images
 
-    return collect(map(convert, portions(array)), len(array)), value_range
+    is_usual = scale in {_UNIT, _BYTES}
+    return collect(map(convert, portions(array)), len(array)), None if is_usual else scale
+
+
+def _extrema(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The least and the greatest value of each image."""
+    lows, highs = array.min((1, 2, 3)), array.max((1, 2, 3))
+    if not np.isfinite([lows, highs]).all():
+        raise InputError("The images hold NaN or infinite values. Replace them first.")
+    return lows, highs
+
+
+def _usual_range(low: float, high: float, least_white: float = 0) -> ValueRange | None:
+    if -0.1 * high <= low and high <= 1.1:  # resampling overshoots a little
+        return _UNIT
+    return _BYTES if low >= 0 and least_white <= high <= 255 else None
 
 
 def _label_texts(labels: Any, classes: Sequence[str] = ()) -> list[str]:

@@ -1,6 +1,10 @@
 """Decoding many files into one tensor, in threads."""
 
 import hashlib
+import heapq
+import os
+import zlib
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,7 +13,7 @@ from functools import partial
 from math import sqrt
 from pathlib import Path
 from statistics import median
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -17,9 +21,12 @@ from numpy.typing import NDArray
 
 from convnetlab import clock, progress
 from convnetlab.data.decode import UnreadableImageError, decode, glance
-from convnetlab.data.depth import shared_range
+from convnetlab.data.depth import rounded_range
 from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
 from convnetlab.data.mapped import collect
+from convnetlab.data.outliers import is_common, most_outliers, trimmed_extrema
+from convnetlab.data.transparency import BACKGROUNDS, choose_background
+from convnetlab.pixels import Size
 
 DEFAULT_SIDE = 224
 TRAITS = np.dtype(
@@ -30,11 +37,13 @@ TRAITS = np.dtype(
         ("low", "f8"),
         ("high", "f8"),
         ("integers", "?"),
+        ("hidden", "?", len(BACKGROUNDS)),
     ]
 )
 """What is known of a file besides its pixels. 8-bit images have no `low` or `high`."""
 
 _FILES_GLANCED_AT = 100
+_SIDES = (*range(1, 16), *(n << k for k in (2, 3, 4, 5) for n in (4, 5, 6, 7)))  # 16, 20, ... 224
 _FILES_A_TASK = 8
 _BYTES_A_PORTION = 2**25
 
@@ -59,21 +68,35 @@ class Known:
 
 
 def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> ImageFormat:
-    """Small images of one size keep it. Others become squares of their typical size, up to 224."""
-    seen = []
-    for path in paths[:: max(1, len(paths) // _FILES_GLANCED_AT)]:
+    """Choose the size, and guess the channels, from the headers of some files.
+
+    Small images keep the size that nearly all of them have. Others become squares of about their
+    typical size, up to 224.
+    """
+    sizes, coloured = [], []
+    # Chosen by name, so that nearly the same files are looked at after others come or go.
+    for path in heapq.nsmallest(
+        _FILES_GLANCED_AT, paths, lambda p: zlib.crc32(os.fsencode(p.name))
+    ):
         with suppress(UnreadableImageError):
-            seen.append(glance(path))
-        if side and any(coloured for _, coloured in seen):
+            size, is_coloured = glance(path)
+            sizes.append(size)
+            coloured.append(is_coloured)
+        if side and sum(coloured) > most_outliers(_FILES_GLANCED_AT):
             break
-    sizes = [size for size, _ in seen]
-    typical = round(median(sqrt(height * width) for height, width in sizes)) if sizes else 1
-    keeps_size = (
-        not side and len(set(sizes)) == 1 and typical <= DEFAULT_SIDE and max(sizes[0]) <= MAX_SIDE
-    )
-    height, width = sizes[0] if keeps_size else (side or min(typical, DEFAULT_SIDE),) * 2
-    coloured = any(coloured for _, coloured in seen)
-    return ImageFormat(height=height, width=width, channels=3 if coloured else 1, resize=resize)
+    height, width = (side, side) if side else _usual_size(sizes or [(1, 1)])
+    channels: Literal[1, 3] = 3 if is_common(np.array(coloured)) else 1
+    return ImageFormat(height=height, width=width, channels=channels, resize=resize)
+
+
+def _usual_size(sizes: list[Size]) -> Size:
+    [(commonest, count)] = Counter(sizes).most_common(1)
+    typical = median(sqrt(height * width) for height, width in sizes)
+    is_shared = len(sizes) - count <= max(most_outliers(len(sizes)), len(sizes) // 10)
+    if is_shared and round(typical) <= DEFAULT_SIDE and max(commonest) <= MAX_SIDE:
+        return commonest
+    side = min(_SIDES, key=lambda side: abs(side - typical))
+    return side, side
 
 
 def decode_adapting(
@@ -88,13 +111,18 @@ def decode_adapting(
 
 
 def needed_format(guess: ImageFormat, traits: NDArray[Any]) -> ImageFormat:
-    """The format of that size which suits the files with these traits."""
-    deep, value_range = traits[np.isfinite(traits["low"])], None
-    if len(deep):
-        low, high = float(deep["low"].min()), float(deep["high"].max())
-        value_range = shared_range(low, high, integers=deep["integers"].all())
-    channels = 3 if traits["coloured"].any() else 1
-    return guess.model_copy(update={"channels": channels, "value_range": value_range})
+    """The format of that size which suits the files with these traits, short of a few odd ones."""
+    is_deep, value_range = np.isfinite(traits["low"]), None
+    if is_common(is_deep):
+        deep = traits[is_deep]
+        extrema = trimmed_extrema(deep["low"], deep["high"])
+        value_range = rounded_range(*extrema, integers=not is_common(~deep["integers"]))
+    needs = {
+        "channels": 3 if is_common(traits["coloured"]) else 1,
+        "value_range": value_range,
+        "background": choose_background(traits["hidden"]),
+    }
+    return guess.model_copy(update=needs)
 
 
 def decode_all(
@@ -118,7 +146,7 @@ def decode_all(
                 continue
             pixels[row - start] = picture.as_bytes(image_format.value_range)
             low, high = picture.extrema or (np.nan, np.nan)
-            about = picture.taken, picture.coloured, low, high, picture.integers
+            about = picture.taken, picture.coloured, low, high, picture.integers, picture.hidden
             traits[row] = file_id(paths[row]), *about
         return len(rows)
 

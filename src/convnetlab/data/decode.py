@@ -1,29 +1,34 @@
 """The one decoder: an image file as a viewer shows it."""
 
-import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from datetime import UTC, datetime
-from functools import lru_cache
+from dataclasses import dataclass
+from datetime import datetime
 from math import nan
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 import numpy as np
-import pi_heif
+import pillow_heif
 import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.TiffImagePlugin import TiffImageFile
 
-from convnetlab.data.deep import cleaned, deep_values
+from convnetlab.data import tiff
+from convnetlab.data.deep import Deep, cleaned, deep_values
 from convnetlab.data.depth import ValueRange, nominal_range, to_bytes
 from convnetlab.data.imageformat import ImageFormat
+from convnetlab.data.profiles import in_srgb
+from convnetlab.data.resizing import resized
+from convnetlab.data.transparency import NEVER_HIDDEN, Hidden, flattened, hidden_on
 from convnetlab.errors import InputError
 from convnetlab.files import StrPath, as_path
-from convnetlab.pixels import LUMA, resize
+from convnetlab.pixels import LUMA
 
+DICOM_REASON = "it is a DICOM file, which cannot be read. Convert it to 16-bit PNG or TIFF"
 MAX_PIXELS = 250_000_000
 
 # Pillow opens some formats (EPS) by running other programs, so name those it may try.
@@ -41,7 +46,7 @@ _UPRIGHT = {
 }
 """By orientation tag. Pillow's own way writes all tags anew, and fails on one that is mistyped."""
 
-pi_heif.register_heif_opener()
+pillow_heif.register_heif_opener()
 if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit would turn away 200-megapixel phone photos
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", category=UserWarning, message="(Possibly c|C)orrupt EXIF")
@@ -66,12 +71,23 @@ class Picture:
     integers: bool = True
     taken: float = nan
     """When the camera took it, in seconds, if the file says."""
+    hidden: Hidden = NEVER_HIDDEN
+    """The backgrounds on which a transparent image does not show."""
+    alpha: NDArray[np.float32] | None = None
+    """A deep image's alpha, background and colour profile wait until it is scaled."""
+    background: int = 255
+    profile: bytes | None = None
 
     def as_bytes(self, value_range: ValueRange | None) -> NDArray[np.uint8]:
         if self.extrema is None:
             return self.values
         own_range = nominal_range(*self.extrema, integers=self.integers)
-        return to_bytes(self.values, value_range or own_range)
+        pixels = to_bytes(self.values, value_range or own_range)
+        if self.profile and pixels.shape[2] == 3:
+            pixels = np.asarray(in_srgb(Image.fromarray(pixels), self.profile))
+        if self.alpha is None:
+            return pixels
+        return to_bytes(self.alpha * pixels + (1 - self.alpha) * self.background, (0, 255))
 
 
 def read_image(path: StrPath) -> torch.Tensor:
@@ -82,8 +98,8 @@ def read_image(path: StrPath) -> torch.Tensor:
 
 def decode(path: Path, image_format: ImageFormat | None = None) -> Picture:
     """Decode a file, at the format's size if one is given and otherwise at its own."""
-    with _opened(path) as image:
-        return replace(_convert(image, image_format), taken=_time_taken(image))
+    with opened(path) as image:
+        return convert(image, image_format)
 
 
 def is_readable(path: Path, image_format: ImageFormat) -> bool:
@@ -95,7 +111,7 @@ def is_readable(path: Path, image_format: ImageFormat) -> bool:
 
 def glance(path: Path) -> tuple[tuple[int, int], bool]:
     """From the header alone: the upright height and width, and whether it is in colour."""
-    with _opened(path) as image:
+    with opened(path) as image:
         # A PNG would be decoded whole to look for the tag, and TIFF's own size is upright already.
         is_tagged = "exif" in image.info and image.format != "TIFF"
         on_its_side = is_tagged and image.getexif().get(ExifTags.Base.Orientation) in {5, 6, 7, 8}
@@ -103,9 +119,10 @@ def glance(path: Path) -> tuple[tuple[int, int], bool]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened(path: Path) -> Iterator[Image.Image]:
+    """Open an image file. Whatever goes wrong with it is raised as `UnreadableImageError`."""
     try:
-        if path.exists() and not path.is_file():  # a pipe would never end
+        if not S_ISREG(path.stat().st_mode):  # a pipe would never end
             raise OSError("it is not a regular file")
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
@@ -114,51 +131,87 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise UnreadableImageError(path, f"it has more than {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
-        is_tiff = path.suffix.lower() in {".tif", ".tiff"}
-        reason = (
-            "it is not an image" + is_tiff * ", or it has 64-bit values or floating-point colour"
-        )
-        reason = reason if path.stat().st_size else "the file is empty"
-        raise UnreadableImageError(path, reason) from None
+        raise UnreadableImageError(path, _why_unidentified(path)) from None
     except FileNotFoundError:
         raise UnreadableImageError(path, "there is no such file") from None
     except Exception as error:  # each of Pillow's decoders fails in ways of its own
         raise UnreadableImageError(path, str(error).strip().rstrip(".")) from error
 
 
-def _convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
-    if image_format:
-        side = max(image_format.size)
-        image.draft(None, (side, side))  # a JPEG decodes far faster at 1/2, 1/4 or 1/8 size
-    coloured, profile, values = (
-        _is_coloured(image),
-        image.info.get("icc_profile"),
-        deep_values(image),
-    )
-    image.load()  # which turns a TIFF upright, and drops its tag
-    turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    wants_grey = not coloured or bool(image_format and image_format.channels == 1)
-    if values is None:
-        flat = _fitted(_opaque(image, image_format), turn, image_format)
-        flat = _in_srgb(flat, profile) if profile and coloured else flat
-        mode = "L" if wants_grey else "RGB"
-        return Picture(
-            np.atleast_3d(np.asarray(flat if flat.mode == mode else flat.convert(mode))), coloured
+def _why_unidentified(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(132)
+        if start[128:] == b"DICM":
+            return DICOM_REASON
+        return tiff.why_unsupported(file) or (
+            "it is not an image" if start else "the file is empty"
         )
 
-    integers = values.dtype.kind != "f"
-    values, extrema = cleaned(values)
-    planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(values, 2, 0))
-    values = np.dstack([np.asarray(_fitted(plane, turn, image_format)) for plane in planes])
-    if coloured and wants_grey:
+
+def convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
+    """Decode an open image, at the format's size if one is given."""
+    if image_format and not image_format.centre_crop and image.format in {"JPEG", "MPO"}:
+        side = max(image_format.size)
+        image.draft(None, (side, side))  # a JPEG decodes far faster at 1/2, 1/4 or 1/8 size
+    if isinstance(image, TiffImageFile) and image.tile:
+        tiff.check_tiff(image)
+    taken = _time_taken(image)
+    deep = deep_values(image)
+    image.load()  # which turns a TIFF upright, and drops its tag
+    if image.format == "TIFF" and image.mode in {"RGBA", "LA"}:
+        alpha = deep.alpha if deep else np.asarray(image.getchannel("A")) / np.float32(255)
+        if alpha is not None:
+            tiff.check_alpha(alpha, len(image.getbands()))
+    if deep:
+        return _deep_picture(image, deep, image_format, taken)
+
+    coloured, profile = _is_coloured(image), image.info.get("icc_profile")
+    flat, hidden = flattened(image, image_format.background if image_format else 255)
+    if flat.mode not in {"L", "RGB"} and not (flat.mode == "CMYK" and profile):
+        flat = flat.convert("RGB")
+    flat = _fitted(flat, _turn(image), image_format)
+    flat = in_srgb(flat, profile) if profile and coloured else flat
+    mode = "RGB" if coloured and (not image_format or image_format.channels == 3) else "L"
+    values = np.atleast_3d(np.asarray(flat if flat.mode == mode else flat.convert(mode)))
+    return Picture(values, coloured, taken=taken, hidden=hidden)
+
+
+def _deep_picture(
+    image: Image.Image, deep: Deep, image_format: ImageFormat | None, taken: float
+) -> Picture:
+    turn = _turn(image)
+
+    def fitted(bands: NDArray[Any]) -> NDArray[Any]:
+        planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(bands, 2, 0))
+        return np.dstack([np.asarray(_fitted(plane, turn, image_format)) for plane in planes])
+
+    values, extrema = cleaned(deep.values)
+    coloured, alpha = values.shape[2] == 3, None
+    if deep.alpha is None:
+        values = fitted(values)
+    else:  # weighted, so that what is transparent does not bleed into the edges
+        alpha = fitted(deep.alpha).clip(0, 1)
+        values = fitted(values * deep.alpha) / alpha.clip(min=1e-6)
+    if coloured and image_format and image_format.channels == 1:
         values = values @ np.array(LUMA, np.float32)[:, None]
-    return Picture(values, coloured, extrema, integers)
+    return Picture(
+        values,
+        coloured,
+        extrema,
+        integers=deep.values.dtype.kind != "f",
+        taken=taken,
+        hidden=NEVER_HIDDEN if alpha is None else hidden_on(image),
+        alpha=alpha,
+        background=image_format.background if image_format else 255,
+        profile=image.info.get("icc_profile"),
+    )
 
 
 def _time_taken(image: Image.Image) -> float:
-    text = image.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal)
-    with suppress(ValueError, TypeError):  # the tag is missing, blank or mistyped
-        return datetime.strptime(text, "%Y:%m:%d %H:%M:%S").replace(tzinfo=UTC).timestamp()  # type: ignore[arg-type]
+    if "exif" in image.info or image.format == "TIFF":
+        with suppress(Exception):  # the tag is missing or blank, or the tags are damaged
+            text = image.getexif().get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
+            return datetime.fromisoformat(f"{text[:19].replace(':', '-', 2)}Z").timestamp()
     return nan
 
 
@@ -166,54 +219,12 @@ def _is_coloured(image: Image.Image) -> bool:
     return not image.mode.startswith(("I", "F")) and image.mode not in {"1", "L", "LA"}
 
 
-def _opaque(image: Image.Image, image_format: ImageFormat | None) -> Image.Image:
-    """8-bit grey, RGB or CMYK."""
-    if image.has_transparency_data:
-        level = image_format.background if image_format else 255
-        backdrop = Image.new("RGBA", image.size, (level, level, level))
-        image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-    keeps_mode = image.mode in {"L", "RGB"} or (
-        image.mode == "CMYK" and "icc_profile" in image.info
-    )
-    return image if keeps_mode else image.convert("RGB")
-
-
-def _in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
-    transform = _transform_to_srgb(profile, image.mode)
-    return transform.point(image) if transform else image
-
-
-@lru_cache(maxsize=32)
-def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a damaged profile, which a viewer ignores too."""
-    with suppress(OSError, ImageCms.PyCMSError):
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        if "srgb" not in (source.profile.profile_description or "").lower():
-            target, shared = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE  # by threads
-            return ImageCms.buildTransform(source, target, mode, "RGB", flags=shared)
-    return None
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
 def _fitted(
     image: Image.Image, turn: Image.Transpose | None, image_format: ImageFormat | None
 ) -> Image.Image:
     image = image if turn is None else image.transpose(turn)
-    if image_format is None or image.size == image_format.size[::-1]:
-        return image
-    return _resize(image, image_format)
-
-
-def _resize(image: Image.Image, image_format: ImageFormat) -> Image.Image:
-    size, method = (image_format.width, image_format.height), Image.Resampling.BILINEAR
-    if image_format.resize == "crop":
-        return ImageOps.fit(image, size, method)
-    if image_format.resize == "pad":
-        grey = Image.new("L", (1, 1), image_format.background)
-        fill: Any = 0 if image.mode == "F" else grey.convert(image.mode).getpixel((0, 0))
-        return ImageOps.pad(image, size, method, color=fill)
-    if image.width * image.height > 36 * size[0] * size[1]:
-        return image.resize(size, method, reducing_gap=3)  # which first averages whole blocks
-    # PyTorch has the same filter, and is four times as fast.
-    values = torch.from_numpy(np.atleast_3d(np.array(image)))[None].movedim(3, 1)
-    small = resize(values, image_format.size).movedim(1, 3).contiguous()
-    return Image.frombytes(image.mode, size, small.numpy().data)
+    return resized(image, image_format) if image_format else image

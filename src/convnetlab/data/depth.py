@@ -1,11 +1,13 @@
 """Scaling images of more than 8 bits to bytes."""
 
+from math import ceil, floor, log2
+
 import numpy as np
 from numpy.typing import NDArray
 
 ValueRange = tuple[float, float]
 
-_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+SENSOR_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 
 
 def nominal_range(low: float, high: float, *, integers: bool) -> ValueRange:
@@ -13,7 +15,7 @@ def nominal_range(low: float, high: float, *, integers: bool) -> ValueRange:
 
     A 16-bit file often holds a 12-bit sensor's values, so the depth is read from the values.
     """
-    whites = [2**bits - 1 for bits in _SENSOR_DEPTHS] if integers else [1, 255]
+    whites = SENSOR_WHITES if integers else (1, 255)
     fitting = [white for white in whites if low >= 0 and high <= white]
     return (0, fitting[0]) if fitting else (low, high if high > low else low + 1)
 
@@ -25,6 +27,17 @@ def shared_range(low: float, high: float, *, integers: bool) -> ValueRange:
     if 0 < span < (white - black) / 8:
         return max(black, low - span / 4), min(white, high + span / 4)
     return black, white
+
+
+def rounded_range(low: float, high: float, *, integers: bool) -> ValueRange:
+    """`shared_range`, rounded outward to a coarse grid so that a few images do not change it."""
+    black, white = shared_range(low, high, integers=integers)
+    step = 2.0 ** floor(log2(((high - low) or 1) / 3))
+    rounded = floor(black / step) * step, ceil(white / step) * step
+    nominal = nominal_range(low, high, integers=integers)
+    if nominal[0] == 0 and nominal[1] in {1, *SENSOR_WHITES}:
+        return rounded[0], min(rounded[1], nominal[1])
+    return rounded
 
 
 def to_bytes(values: NDArray[np.generic], value_range: ValueRange) -> NDArray[np.uint8]:

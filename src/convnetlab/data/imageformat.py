@@ -4,12 +4,21 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from convnetlab.pixels import Size
 from convnetlab.settings import Settings
 
 Resize = Literal["stretch", "crop", "pad"]
 MAX_SIDE = 4096
 
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
+
+
+class CentreCrop(Settings):
+    """A published model's way to its size: resize to a larger one, then keep the centre."""
+
+    fraction: float = Field(gt=0)
+    """The share of each side that is kept. Above 1, black is added."""
+    interpolation: Literal["bilinear", "bicubic"]
 
 
 class ImageFormat(Settings):
@@ -23,6 +32,7 @@ class ImageFormat(Settings):
     """The grey level that shows through transparency and fills padding."""
     value_range: tuple[float, float] | None = None
     """The values of black and white in images of more than 8 bits."""
+    centre_crop: CentreCrop | None = None
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
@@ -38,3 +48,16 @@ class ImageFormat(Settings):
     def side(self) -> float:
         """That of a square of the same area."""
         return (self.height * self.width) ** 0.5
+
+    def placement(self, size: Size) -> tuple[Size, tuple[int, int]]:
+        """The size that `centre_crop` gives an image, and the top and left of what it keeps.
+
+        It rounds as timm does. Negative offsets mean padding.
+        """
+        fraction = self.centre_crop.fraction if self.centre_crop else 1
+        height, width = int(self.height / fraction), int(self.width / fraction)
+        if self.resize != "stretch":
+            height, width = (int(max(height, width) * side / min(size)) for side in size)
+        spare = height - self.height, width - self.width
+        top, left = (round(pixels / 2) if pixels > 0 else -(-pixels // 2) for pixels in spare)
+        return (height, width), (top, left)

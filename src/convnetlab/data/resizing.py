@@ -1,0 +1,53 @@
+"""Bringing a decoded image to the size of a format."""
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from convnetlab.data.imageformat import CentreCrop, ImageFormat
+from convnetlab.pixels import resize, size_of
+
+_MOST_ELONGATED = 50
+
+
+def resized(image: Image.Image, image_format: ImageFormat) -> Image.Image:
+    size, method = (image_format.width, image_format.height), Image.Resampling.BILINEAR
+    if image_format.centre_crop:
+        return _centre_of(image, image_format, image_format.centre_crop)
+    if image.size == size:
+        return image
+    if image_format.resize == "crop":
+        return ImageOps.fit(image, size, method)
+    if image_format.resize == "pad":
+        grey = Image.new("L", (1, 1), image_format.background)
+        fill: Any = 0 if image.mode == "F" else grey.convert(image.mode).getpixel((0, 0))
+        return ImageOps.pad(image, size, method, color=fill)
+    if image.width * image.height > 36 * size[0] * size[1]:
+        return image.resize(size, method, reducing_gap=3)  # which first averages whole blocks
+    # PyTorch has the same filter, and is four times as fast.
+    values = torch.from_numpy(np.atleast_3d(np.array(image)))[None].movedim(3, 1)
+    small = resize(values, image_format.size).movedim(1, 3).contiguous()
+    return Image.frombytes(image.mode, size, small.numpy().data)
+
+
+def centre_cropped(pixels: Tensor, image_format: ImageFormat) -> Tensor:
+    """Apply the format's `centre_crop` to float pixels (N, C, H, W), as reading a file does."""
+    crop = image_format.centre_crop
+    assert crop
+    (height, width), (top, left) = image_format.placement(size_of(pixels))
+    pixels = F.interpolate(pixels, (height, width), mode=crop.interpolation, antialias=True)
+    margins = -left, left + image_format.width - width, -top, top + image_format.height - height
+    return F.pad(pixels.clamp(0, 1), margins)  # negative margins crop
+
+
+def _centre_of(image: Image.Image, image_format: ImageFormat, crop: CentreCrop) -> Image.Image:
+    longest = _MOST_ELONGATED * min(image.size)
+    if image_format.resize == "crop" and max(image.size) > longest:  # it would grow huge
+        image = ImageOps.fit(image, (min(image.width, longest), min(image.height, longest)))
+    (height, width), (top, left) = image_format.placement((image.height, image.width))
+    scaled = image.resize((width, height), Image.Resampling[crop.interpolation.upper()])
+    return scaled.crop((left, top, left + image_format.width, top + image_format.height))
