@@ -1,4 +1,4 @@
-"""Run a command in this project's own environment, making that first if need be.
+"""Run a command in this project's own environment, after installing what the command needs.
 
 python3 bootstrap.py convnetlab fit digits
 python3 bootstrap.py pytest
@@ -14,20 +14,46 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 ENVIRONMENT = ROOT / ".venv"
 PROGRAMS = ENVIRONMENT / ("Scripts" if os.name == "nt" else "bin")
+PINS = ROOT / "constraints.txt"
+CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
+EXTRAS = {"dask": ["cluster"], "pytest": ["test"], "python": ["cluster", "export"]}
 
 
-def install() -> None:
-    """Installs again only when pyproject.toml has changed or the project has moved."""
-    stamp = ENVIRONMENT / "installed-from"
-    wanted = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes()
+def extras_for(command: list[str]) -> list[str]:
+    """Name the extras of pyproject.toml that a command needs."""
+    program, *arguments = command
+    if program not in {"convnetlab", "torchrun"}:
+        return EXTRAS.get(program, ["dev"])
+    needs = {
+        "cluster": any(argument.partition("=")[0] == "--cluster" for argument in arguments),
+        "export": arguments[:1] == ["export"],
+    }
+    return [extra for extra, is_needed in needs.items() if is_needed]
+
+
+def install(extras: list[str]) -> None:
+    """Install the project with these extras, unless that is done and nothing has changed since."""
+    stamp = ENVIRONMENT / "-".join(["installed", *extras])
+    wanted = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes() + PINS.read_bytes()
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
     print(f"Installing into {ENVIRONMENT}. The first time takes a few minutes.", file=sys.stderr)
     venv.create(ENVIRONMENT, with_pip=True, symlinks=os.name != "nt")
-    pip = [PROGRAMS / "python", "-m", "pip", "--disable-pip-version-check", "--quiet"]
-    if subprocess.call([*pip, "install", "--editable", ".[dev]"], cwd=ROOT, stdout=sys.stderr):
+    # Only on Linux does PyPI's PyTorch bring CUDA with it.
+    if sys.platform == "linux" and not shutil.which("nvidia-smi"):
+        index = "--index-url", CPU_WHEELS, "--retries=0", "--timeout=15"
+        if not pip_install(*index, "--no-deps", "torch", "torchvision", stderr=subprocess.DEVNULL):
+            print(f"Cannot use {CPU_WHEELS}, so PyTorch comes with CUDA.", file=sys.stderr)
+    if not pip_install("--editable", f".[{','.join(extras)}]" if extras else "."):
         sys.exit("The installation failed; pip's messages are above.")
     stamp.write_bytes(wanted)
+
+
+def pip_install(*arguments: str, stderr: int | None = None) -> bool:
+    """Install at the tested versions, and return whether that worked."""
+    pip = [PROGRAMS / "python", "-m", "pip", "--disable-pip-version-check", "--quiet"]
+    command = [*pip, "install", "--constraint", PINS.name, *arguments]
+    return subprocess.call(command, cwd=ROOT, stdout=sys.stderr, stderr=stderr) == 0
 
 
 def main(command: list[str]) -> int:
@@ -35,7 +61,7 @@ def main(command: list[str]) -> int:
         sys.exit("convnetlab needs Python 3.11 or newer.")
     if not command:
         sys.exit(__doc__)
-    install()
+    install(extras_for(command))
     program = shutil.which(command[0], path=PROGRAMS)
     if program is None:
         sys.exit(f"There is no program '{command[0]}' in {PROGRAMS}.")
