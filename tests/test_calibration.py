@@ -32,15 +32,26 @@ def test_balancing_gives_bayes_rule_for_the_new_mix(balance, prior):
     assert offsets[1] - offsets[0] == pytest.approx(wanted, abs=0.15)
 
 
-def test_by_default_a_rare_class_is_not_given_up():
-    rng = np.random.default_rng(0)
-    labels = (np.arange(3000) % 20 == 0).astype(int)
-    images = (0.5 + 0.04 * labels[:, None, None] + rng.normal(0, 0.1, (3000, 4, 4))).clip(0, 1)
-    default, plain = (
-        cnl.fit((images, labels), model="mlp", hidden=[32], epochs=8, lr=0.01, **changes).metrics
-        for changes in ({}, {"balance": 0})
-    )
-    assert default["balanced_accuracy"] > plain["balanced_accuracy"] + 0.08
+@pytest.mark.parametrize("seed", range(3))
+def test_by_default_a_rare_class_is_not_given_up(seed):
+    """Bayes' rule gives a balanced accuracy of 0.75 for the default mix, and 0.57 for the data's.
+
+    It is measured on fresh images: each of the run's 30 rare test images would move it by 0.017.
+    """
+    rng = np.random.default_rng(seed)
+
+    def draw(labels):
+        noise = rng.normal(0, 0.1, (len(labels), 4, 4))
+        return (0.5 + 0.04 * labels[:, None, None] + noise).clip(0, 1)
+
+    labels, truth = (np.arange(3000) % 20 == 0).astype(int), np.arange(10_000) % 2
+    data, fresh = (draw(labels), labels), torch.from_numpy(draw(truth))[:, None].float()
+
+    def balanced_accuracy(**changes):
+        model = cnl.fit(data, model="mlp", hidden=[32], epochs=8, lr=0.01, **changes).model
+        return np.mean(model.probabilities(fresh).argmax(1).numpy() == truth)
+
+    assert balanced_accuracy() > balanced_accuracy(balance=0) + 0.08
 
 
 def test_reliability_equals_scikit_learns():
