@@ -47,6 +47,7 @@ def _own_cache(tmp_path_factory):
 def _isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CONVNETLAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.file_exists", lambda *_: True)  # spares the network
     torch.manual_seed(0)
 
 

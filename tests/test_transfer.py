@@ -11,6 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.svm import LinearSVC
 
 import convnetlab as cnl
+from convnetlab.nets.sources import transferred_in
 from convnetlab.transfer import features
 
 
@@ -74,9 +75,11 @@ def test_each_head_is_stored_whole_and_can_be_attacked(hard_data, local_backbone
     assert result.robust_accuracy < result.clean_accuracy / 2
 
 
+@pytest.mark.parametrize("precision", ["auto", "fp32"])
 def test_features_are_computed_once_for_each_picture(
-    stripes, local_backbone, monkeypatch, tmp_path
+    stripes, local_backbone, monkeypatch, tmp_path, precision
 ):
+    monkeypatch.setenv("CONVNETLAB_PRECISION", precision)
     computed, store = [], features._store
     monkeypatch.setattr(features, "_store", lambda *a: computed.append(len(a[1])) or store(*a))
     settings, (images, labels) = local_backbone("test_vit"), stripes(21)
@@ -91,6 +94,17 @@ def test_features_are_computed_once_for_each_picture(
     torch.testing.assert_close(cold.model.state_dict(), warm.model.state_dict(), rtol=0, atol=0)
     cnl.fit((images, labels), **local_backbone("test_vit"))  # other weights under the same name
     assert sum(computed) == 189
+
+
+@pytest.mark.usefixtures("fp32")
+def test_features_do_not_depend_on_an_images_place_in_its_batch(data, local_backbone, monkeypatch):
+    model = cnl.fit(data, **local_backbone("test_vit")).model
+    found = []
+    for skipped in range(4):
+        monkeypatch.setenv("CONVNETLAB_CACHE", f"empty-{skipped}")
+        images = data.train.take(slice(skipped, 20))
+        found.append(features.features_of(model, transferred_in(model), images)[-16:])
+    assert all(torch.equal(found[0], other) for other in found)
 
 
 @pytest.mark.parametrize("settings", [{"head": "knn"}, {"finetune": True, "epochs": 1}])

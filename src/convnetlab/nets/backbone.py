@@ -1,14 +1,14 @@
 """Any timm model, as a source of features with a new output layer."""
 
-import logging
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
+from convnetlab.device import Hardware
 from convnetlab.errors import InputError, UnavailableError, unknown
 from convnetlab.files import as_path
 from convnetlab.freezing.packing import unfuse_attention
+from convnetlab.nets import hub
 from convnetlab.nets.base import Shape
 from convnetlab.nets.normalisation import Standardise
 from convnetlab.nets.sources import ALL, BLOCKS, LAST, Features, Groups, Source, Transferred, pooled
@@ -46,7 +46,9 @@ class Timm(Source):
                 raise InputError(f"The weights must be a .safetensors file, and {path} is none.")
             options["pretrained_cfg_overlay"] = {"file": str(path)}
         backbone = create(self.model, pretrained=load_weights and self.pretrained, **options)
-        if not torch.cuda.is_available():
+        # Not in fp32, where plain products round by their address, and so by an image's place in
+        # its batch.
+        if (hardware := Hardware.choose()).device.type == "cpu" and hardware.bf16:
             unfuse_attention(backbone)
         features = TimmFeatures(backbone, self.feature_blocks, is_trained=self.pretrained)
         try:
@@ -120,15 +122,16 @@ def published_settings(model: str) -> dict[str, Any]:
 
 def create(model: str, *, pretrained: bool, **options: Any) -> Any:
     import timm
-    from huggingface_hub import try_to_load_from_cache
 
     name, hub_id = model.removeprefix(PREFIX), published_settings(model).get("hf_hub_id")
     if not pretrained:
         return timm.create_model(name, **options)
-    if hub_id and isinstance(cached := try_to_load_from_cache(hub_id, "model.safetensors"), str):
-        options.setdefault("pretrained_cfg_overlay", {"file": cached})  # spares asking the hub
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
+        if hub_id and "pretrained_cfg_overlay" not in options:
+            if cached := hub.cached_weights(hub_id):
+                options["pretrained_cfg_overlay"] = {"file": cached}  # spares asking the hub
+            else:
+                hub.check_reachable(hub_id)
         return timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # each library on the way has errors of its own
         raise UnavailableError(
