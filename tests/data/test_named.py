@@ -1,8 +1,10 @@
 import hashlib
 import io
+import shutil
 import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -63,3 +65,12 @@ def test_digits_need_no_download():
     data = cnl.load_data("digits")
     assert sum(len(images) for _, images in data.items()) == 1797
     assert (data.train.images.shape[1:], data.train.images.max()) == ((1, 8, 8), 255)
+
+
+@pytest.mark.usefixtures("server")
+@pytest.mark.filterwarnings("ignore:Python 3.14 will:DeprecationWarning")
+def test_an_archive_is_unpacked_by_a_python_without_filters(monkeypatch):
+    unpack = shutil.unpack_archive
+    monkeypatch.setattr(shutil, "unpack_archive", lambda archive, folder: unpack(archive, folder))
+    monkeypatch.setattr(named, "tarfile", SimpleNamespace(), raising=False)  # as in 3.11.2
+    assert cnl.load_data("cifar10").classes == ("across", "down", "plain")

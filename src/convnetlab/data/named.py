@@ -3,6 +3,7 @@
 import hashlib
 import http.client
 import shutil
+import tarfile
 import tempfile
 import urllib.request
 from dataclasses import dataclass
@@ -110,7 +111,9 @@ def fetch(name: str) -> Path:
             raise InputError(f"{path} has the wrong checksum. Delete it, and it is fetched again.")
         if download.unpacks_to:
             with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:
-                options = {} if path.suffix == ".zip" else {"filter": "data"}
+                # Filters came with Python 3.11.4. Before it, the checksum alone has to vouch.
+                can_filter = path.suffix != ".zip" and hasattr(tarfile, "data_filter")
+                options = {"filter": "data"} if can_filter else {}
                 shutil.unpack_archive(path, scratch, **options)  # type: ignore[arg-type]
                 Path(scratch, download.unpacks_to).rename(unpacked)
     return unpacked
