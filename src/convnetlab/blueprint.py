@@ -12,7 +12,7 @@ from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.errors import InputError
 from convnetlab.nets.backbone import Timm
 from convnetlab.nets.base import Shape, adapt
-from convnetlab.nets.cost import check_batch, equal_mlp, refusing_too_many_weights
+from convnetlab.nets.cost import check_batch, check_lengths, equal_mlp, refusing_too_many_weights
 from convnetlab.nets.custom import Custom, UsersModel, UsersNet
 from convnetlab.nets.filters import freeze_first_layer
 from convnetlab.nets.normalisation import preprocessing
@@ -57,6 +57,7 @@ class Blueprint(Settings):
     ) -> Classifier:
         """A model that is ready to be trained on these images."""
         recipe, seed = Recipe.restore(self.recipe or {}), conditions.seed
+        check_lengths(recipe.settings(), self.size)
         with global_stream(seed, "initialisation"), refusing_too_many_weights():
             model = self._build(recipe, conditions.module, source, fresh=True)
         if recipe.training and not isinstance(recipe.net, Custom):

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from convnetlab.classifier import Classifier
-from convnetlab.errors import ConvnetlabError, InputError
+from convnetlab.errors import ConvnetlabError, InputError, TooLargeError
 from convnetlab.files import check_writable, write_files
 from convnetlab.freezing import copy_of
 from convnetlab.pixels import as_float
@@ -19,6 +19,7 @@ from convnetlab.seeding import stream
 
 _TOLERANCE = 2e-3
 _IMAGES_COMPARED = 7
+_MOST_BYTES = 2 * 10**9  # protobuf holds 2 GiB, and the graph needs some of that
 
 
 class Export(NamedTuple):
@@ -44,6 +45,12 @@ def check_export(path: Path, *, overwrite: bool) -> None:
 
 def export_onnx(model: Classifier, path: Path, samples: Tensor | None) -> Export:
     """Nothing is written unless onnxruntime agrees, on `samples` or else on noise."""
+    size = sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
+    if size > _MOST_BYTES:
+        raise TooLargeError(
+            f"This model has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2 GB. "
+            "Export a smaller model, or each member of an ensemble by itself."
+        )
     model, shape = copy_of(model, frozen=True).cpu(), (model.format.channels, *model.input_size)
     if samples is None:
         samples = torch.rand(_IMAGES_COMPARED, *shape, generator=stream(0, "export"))

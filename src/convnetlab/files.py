@@ -36,6 +36,11 @@ def holds_files(folder: Path) -> bool:
     return folder.exists() and not all(is_clutter(path.name) for path in folder.iterdir())
 
 
+def shortened(name: str) -> str:
+    """Cut a file's name so that a prefix and a suffix fit within the usual limit of 255 bytes."""
+    return name.encode(errors="ignore")[:200].decode(errors="ignore")
+
+
 def unused_path(path: Path) -> Path:
     """`path` if nothing is there, otherwise the first free one of `path-2`, `path-3`, ..."""
     numbered = (path.with_name(f"{path.name}-{number}") for number in count(2))
@@ -55,7 +60,7 @@ def check_writable(folder: Path) -> None:
 def staged(path: Path) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.part")
+    temporary = path.with_name(f".{shortened(path.name)}.{uuid.uuid4().hex}.part")
     try:
         yield temporary
         temporary.replace(path)

@@ -1,11 +1,11 @@
 """What a net costs, by layer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import pairwise
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +16,13 @@ from convnetlab.device import Hardware, free_host_bytes
 from convnetlab.errors import TooLargeError
 from convnetlab.nets.base import Activation, Shape
 from convnetlab.nets.classic import MLP
+from convnetlab.pixels import Size
 
 _BYTES_A_PARAMETER = 20  # the value, its gradient, two moments and a bf16 copy of the first two
 _BYTES_A_NEURON = {True: 8, False: 14}  # in bf16 or not: what a step keeps for its backward pass
+
+_LENGTHS = "kernels", "norm_windows", "padding", "crop_padding"  # settings that are in pixels
+_ALWAYS_ALLOWED_LENGTH = 15  # so that usual settings work on the tiniest images
 
 
 class LayerCost(NamedTuple):
@@ -70,6 +74,18 @@ def refusing_too_many_weights() -> Iterator[None]:
             if "allocate memory" in str(error) or "overflow" in str(error):
                 raise TooLargeError(refusal) from None
             raise
+
+
+def check_lengths(settings: Mapping[str, Any], size: Size) -> None:
+    """Refuse kernels and margins beyond the images' size, which spend minutes on padding."""
+    most = max(*size, _ALWAYS_ALLOWED_LENGTH)
+    for name in _LENGTHS:
+        value = settings.get(name, 0)
+        if max(value if isinstance(value, list) else [value]) > most:
+            raise TooLargeError(
+                f"{name}={value} is too large for images of {size[0]}×{size[1]} pixels. "
+                f"Set at most {most}."
+            )
 
 
 def check_batch(net: nn.Module, shape: Shape, batch: int, hardware: Hardware) -> None:

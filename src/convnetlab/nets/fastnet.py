@@ -6,11 +6,13 @@ import torch
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor, nn
 
+from convnetlab.errors import TooLargeError
 from convnetlab.nets.base import ACTIVATIONS, Activation, Adaptive, Head, Net, Shape
 from convnetlab.nets.pooling import GlobalMaxPool, MaxPool
 from convnetlab.pixels import Size
 from convnetlab.settings import Sizes
 
+_MOST_VALUES_TO_WHITEN = 1024  # the work grows with their square, and then their cube
 _SMALLEST_SIDE = 17  # the least that leaves a map of 2×2 after three blocks
 
 
@@ -73,6 +75,11 @@ class Whitening(nn.Conv2d, Adaptive):
 
     def adapt(self, inputs: Tensor) -> None:
         kernel = self.weight.shape[-1]
+        if (values := self.weight[0].numel()) > _MOST_VALUES_TO_WHITEN:
+            raise TooLargeError(
+                f"Patches of {kernel}×{kernel} pixels have {values:,} values, too many to whiten. "
+                "Make the first of kernels smaller."
+            )
         windows = inputs.unfold(2, kernel, 1).unfold(3, kernel, 1)
         patches = windows.permute(1, 4, 5, 0, 2, 3).flatten(3).flatten(0, 2).double()
         variances, directions = torch.linalg.eigh(patches @ patches.T / patches.shape[1])

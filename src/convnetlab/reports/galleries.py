@@ -10,6 +10,7 @@ from torch import Tensor
 from convnetlab.attacks.campaign import Attack
 from convnetlab.attacks.fooling import Fooling
 from convnetlab.data.imageset import ImageSet
+from convnetlab.files import shortened
 from convnetlab.reports import plates
 from convnetlab.reports.figures import figure_png
 from convnetlab.reports.pictures import enlarged, png
@@ -58,6 +59,6 @@ def of_fooling(result: Fooling) -> tuple[bytes, bytes]:
 
 def _stems(names: Sequence[str]) -> list[str]:
     """If two files share a name, all are numbered."""
-    stems = [PurePath(name).stem for name in names]
+    stems = [shortened(PurePath(name).stem) for name in names]
     distinct = len({stem.casefold() for stem in stems}) == len(stems)
     return stems if distinct else [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
