@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,28 @@ server = socket.create_server(("127.0.0.1", 0))
 host, port = server.getsockname()
 store = TCPStore(host, port, is_master=True, multi_tenant=True, master_listen_fd=server.detach())
 run.main([f"--master-addr={host}", f"--master-port={port}", *sys.argv[1:]])
+"""
+# Rank 0 notes how many threads it has whenever it decodes files or takes an optimiser's step.
+COUNTING_THREADS = """
+import os, torch
+from PIL import Image
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+from convnetlab.cli import main
+
+def note(work):
+    if os.environ["RANK"] == "0":
+        with open(f"{work}.txt", "a") as file:
+            print(torch.get_num_threads(), file=file)
+
+Image.open = lambda *a, read=Image.open, **k: note("decoding") or read(*a, **k)
+register_optimizer_step_pre_hook(lambda *_: note("training"))
+main()
+"""
+STUCK = """
+import pathlib, threading
+from convnetlab.studies import workers
+
+workers._on_device = lambda *_: pathlib.Path("stuck").touch() or threading.Event().wait()
 """
 PLAN = {"base": {"model": "lenet", "steps": 60}, "grid": {"dropout": [0, 0.3]}}
 
@@ -52,6 +75,22 @@ def start():
         yield start
 
 
+@pytest.fixture
+def cluster(start):
+    """A scheduler's address, and a function that starts a worker for it."""
+    port, private = free_port(), ("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
+    address = f"tcp://{LOOPBACK}:{port}"
+    start("dask", "scheduler", "--host", LOOPBACK, "--port", port, *private)
+    options = "--host", LOOPBACK, "--nthreads", "1", "--no-nanny", *private
+    return address, partial(start, "dask", "worker", address, *options)
+
+
+def on_two_ranks(*arguments):
+    launch = [sys.executable, "-c", TORCHRUN, "--nproc-per-node=2"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+    return subprocess.check_output([*launch, *arguments], env=environment)
+
+
 def free_port():
     with socket.create_server((LOOPBACK, 0)) as server:
         return str(server.getsockname()[1])
@@ -62,12 +101,9 @@ def results(study):
 
 
 @pytest.mark.usefixtures("one_thread")
-def test_a_study_on_a_cluster_survives_a_lost_worker(hard_data, start):
-    port, private = free_port(), ("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
-    address = f"tcp://{LOOPBACK}:{port}"
-    start("dask", "scheduler", "--host", LOOPBACK, "--port", port, *private)
-    options = "--host", LOOPBACK, "--nthreads", "1", "--no-nanny", *private
-    victim, _ = (start("dask", "worker", address, *options) for _ in range(2))
+def test_a_study_on_a_cluster_survives_a_lost_worker(hard_data, cluster):
+    address, start_worker = cluster
+    victim, _ = start_worker(), start_worker()
     with Client(address, timeout=60, set_as_default=False) as client, ThreadPoolExecutor() as pool:
         client.wait_for_workers(2, timeout=60)
         study = pool.submit(cnl.study, PLAN, hard_data, seeds=4, cluster=address, out="study")
@@ -78,6 +114,22 @@ def test_a_study_on_a_cluster_survives_a_lost_worker(hard_data, start):
         found = study.result(timeout=120)
         assert len(client.nthreads()) == 1
     assert results(found) == results(cnl.study(PLAN, hard_data, seeds=4))
+
+
+@pytest.mark.usefixtures("one_thread")
+def test_a_study_survives_the_loss_of_every_worker_that_has_the_data(hard_data, cluster):
+    address, start_worker = cluster
+    Path("stuck.py").write_text(STUCK)
+    busy = start_worker("--nthreads", "4", "--preload", "stuck.py")  # it takes every run
+    with ThreadPoolExecutor() as pool, Client(address, timeout=60, set_as_default=False) as client:
+        study = pool.submit(cnl.study, PLAN, hard_data, seeds=2, cluster=address)
+        while not (study.done() or Path("stuck").exists()):
+            time.sleep(0.01)
+        start_worker()
+        client.wait_for_workers(2, timeout=120)
+        busy.kill()
+        found = study.result(timeout=300)
+    assert results(found) == results(cnl.study(PLAN, hard_data, seeds=2))
 
 
 def test_a_cluster_that_does_not_answer_is_named(hard_data, monkeypatch):
@@ -98,11 +150,21 @@ def test_two_ranks_train_the_model_that_one_process_does(cli, photos):
     settings = "widths=8,8", "steps=8", "flip=true", "optimiser=sgd", "l2=0.01"
     settings += "hard_examples=2", "batch_size=13"
     fit = "fit", str(photos), "--model=fastnet", "--json", *(f"--set={s}" for s in settings)
-    launch = [sys.executable, "-c", TORCHRUN, "--nproc-per-node=2", "-m", "convnetlab"]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
-    output = subprocess.check_output([*launch, *fit], env=environment)
+    output = on_two_ranks("-m", "convnetlab", *fit)
     assert [Path(json.loads(output)["path"])] == list(Path("runs").iterdir())
     together, alone = (
         cnl.load(run).state_dict() for run in ("runs/photos", cli(*fit).json["path"])
     )
     torch.testing.assert_close(together, alone, atol=1e-3, rtol=1e-3)
+
+
+def test_rank_0_uses_the_idle_cores_until_all_ranks_train(photos, monkeypatch):
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        monkeypatch.delenv(name, raising=False)
+    Path("counting.py").write_text(COUNTING_THREADS)
+    on_two_ranks("counting.py", "fit", str(photos), "--model=mlp", "--set=steps=2", "--no-report")
+    decoding, training = (
+        set(Path(f"{w}.txt").read_text().split()) for w in ("decoding", "training")
+    )
+    assert min(map(int, decoding)) >= 2
+    assert training == {"1"}

@@ -13,6 +13,9 @@ import torch
 from convnetlab.errors import InputError, unknown
 
 PRECISIONS = ("auto", "fp32")
+# Before it, MPS gets the gradients of channels-last batch normalisation wrong, and has none for an
+# antialiased resize.
+_FIRST_TORCH_FOR_MPS = "2.14"
 
 Number = float | torch.Tensor
 """One that changes from step to step. A recorded CUDA graph reads it from a tensor."""
@@ -25,11 +28,15 @@ class Hardware:
 
     @classmethod
     def choose(cls, name: str = "auto") -> "Hardware":
-        """The named device, or for `auto` the best one present."""
+        """The named device, or for `auto` the best one present that gives right results."""
         present = _present_devices()
         if name != "auto" and name not in present:
             raise InputError(f"There is no device '{name}' here. Choose from {', '.join(present)}.")
-        return cls.on(torch.device(present[0] if name == "auto" else name))
+        if name == "auto":
+            name = next(
+                d for d in present if d != "mps" or torch.__version__ >= _FIRST_TORCH_FOR_MPS
+            )
+        return cls.on(torch.device(name))
 
     @classmethod
     def on(cls, device: torch.device) -> "Hardware":
@@ -93,6 +100,17 @@ def repeatable() -> Iterator[None]:
     finally:
         cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32 = *before, "tf32" in precisions
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = precisions
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """Compute and decode with this many threads inside a `with` block."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -66,8 +67,20 @@ class _Cluster(Executor):
     def submit(self, work: Any, /, *arguments: Any, **_: Any) -> Future[Any]:
         job, data, conditions = arguments
         if self._data is None:
-            [self._data] = self._client.scatter([data], broadcast=True, hash=False)
+            self._data = self._share(data)
         return self._executor.submit(_on_device, work, job, self._data, conditions, self._device)
+
+    def _share(self, data: Splits) -> Any:
+        """Send the data to every worker, as the result of a task.
+
+        Dask drops the copies on idle workers. It can run a task again when the last copy is lost,
+        whereas scattered data would be gone.
+        """
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = self._client.submit(pickle.loads, pickle.dumps(data), pure=False)
+        self._client.replicate(shared)  # or the runs would queue for the one worker that has it
+        return shared
 
 
 class _Processes(Executor):

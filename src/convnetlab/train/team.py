@@ -17,12 +17,19 @@ from torch import Tensor, nn
 from convnetlab.classifier import Classifier
 from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
-from convnetlab.device import at_least_fp32
+from convnetlab.device import at_least_fp32, cpu_threads
 from convnetlab.errors import InputError
 from convnetlab.freezing import copy_of
 from convnetlab.recipe import Training
 
-GROUP: list[Any] = []
+
+class Group(NamedTuple):
+    process_group: Any
+    threads: int
+    """This rank's share of the CPU while all ranks train."""
+
+
+GROUP: list[Group] = []
 """Holds the process group while `ranks` has one. A group of the user's own is left alone."""
 
 
@@ -77,7 +84,8 @@ class Team(Solo):
         for layer in layers:
             vars(layer)["forward"] = partial(_normalise_together, layer)
         try:
-            yield nn.parallel.DistributedDataParallel(net)
+            with cpu_threads(GROUP[0].threads):
+                yield nn.parallel.DistributedDataParallel(net)
         finally:
             for layer in layers:
                 del layer.forward
@@ -106,7 +114,7 @@ def current_team() -> Solo:
 
 def broadcast(message: Any) -> Any:
     """Rank 0's."""
-    dist.broadcast_object_list(box := [message], group=GROUP[0])
+    dist.broadcast_object_list(box := [message], group=GROUP[0].process_group)
     return box[0]
 
 
