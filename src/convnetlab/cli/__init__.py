@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import gc
+import io
 import os
 import platform
 import sys
@@ -14,6 +15,9 @@ from convnetlab.errors import ConvnetlabError, InputError
 def main() -> None:
     from convnetlab.cli.commands import app
 
+    # On Windows, a pipe or a file gets a legacy code page, which lacks signs such as ε.
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
     tune_memory()
     # Importing PyTorch makes a million objects that live to the end. Scanning them costs a second.
     gc.set_threshold(100_000)

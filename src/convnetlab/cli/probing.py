@@ -139,7 +139,7 @@ def fool(
     ],
     start: Annotated[Path | None, Option(metavar="IMAGE", help="By default, random noise.")] = None,
     confidence: Annotated[float, Option(metavar="P", help="The probability to reach.")] = 0.99,
-    penalty: Annotated[float, Option(metavar="λ", help="Larger gives a smaller change.")] = 1e-3,
+    penalty: Annotated[float, Option(metavar="L", help="Larger gives a smaller change.")] = 1e-3,
     steps: Annotated[int, Option(metavar="N", help="Give up after this many.")] = 1000,
     seed: o.Seed = 0,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace --out.")] = False,
