@@ -4,15 +4,21 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
+import numpy as np
 import onnxruntime
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 
 import convnetlab as cnl
 from convnetlab import exporting
+from convnetlab.data.decode import decode
+from convnetlab.data.imageformat import CentreCrop, ImageFormat
 
+PAGE = (Path(__file__).parent.parent / "docs/export.md").read_text("utf-8")
+[PROGRAM] = re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL)
 KINDS = {
     "every fixed crop": {"model": "fastnet", "widths": [8], "tta": True, "flip": True, "size": 12},
     "every classic layer": {
@@ -53,12 +59,54 @@ def test_the_manuals_lines_give_the_same_label_without_torch(cli, stored_run, ph
     assert cli("export", stored_run, "--out", "photos.onnx", "--json").json["shape"] == [3, 16, 16]
     assert str(Path(cnl.__file__).parent).encode() not in Path("photos.onnx").read_bytes()
     assert cli("export", stored_run, "--out", "photos.onnx").status == 2
-    page = (Path(__file__).parent.parent / "docs/export.md").read_text("utf-8")
-    [lines] = re.findall(r"```py\n(.*?)```", page, re.DOTALL)
     Image.open(next((photos / "down").iterdir())).resize((90, 60)).save("a.jpg")
     barred = "import sys; sys.modules.update(torch=None, convnetlab=None)\n"
-    output = subprocess.check_output([sys.executable, "-c", barred + lines], text=True)
+    output = subprocess.check_output([sys.executable, "-c", barred + PROGRAM], text=True)
     assert output.strip() == cnl.predict(stored_run, "a.jpg")[0]["label"] == "down"
+
+
+def write_unusual(kind):
+    bands = np.random.default_rng(0).integers(0, 256, (5, 5, 4), np.uint8)
+    clear = Image.merge("RGBA", [b.resize((150, 90)) for b in Image.fromarray(bands).split()])
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    image, options = {
+        "transparent": (clear, {}),
+        "grey and transparent": (clear.convert("LA"), {}),
+        "palette": (clear.quantize(16), {}),
+        "rotated": (clear.convert("RGB"), {"format": "JPEG", "exif": exif}),
+        "cmyk": (clear.convert("CMYK"), {"format": "JPEG"}),
+        "profile": (clear.convert("RGB"), {"icc_profile": swapped}),
+        "deep": (Image.fromarray(np.asarray(clear.convert("L"), np.uint16) * 15), {}),
+    }[kind]
+    image.save("a.jpg", **{"format": "PNG"} | options)
+
+
+@pytest.mark.parametrize(
+    "kind", ["transparent", "grey and transparent", "palette", "rotated", "cmyk", "profile", "deep"]
+)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"resize": "pad", "background": 128, "channels": 1},
+        {"resize": "crop", "background": 0, "value_range": (0, 16383)},
+        {"resize": "crop", "centre_crop": CentreCrop(fraction=0.875, interpolation="bicubic")},
+    ],
+)
+def test_the_manuals_lines_read_files_as_predict_does(monkeypatch, kind, settings):
+    image_format, session = ImageFormat(height=32, width=32, **settings), Mock()
+    about = {"classes": ["a"], **image_format.model_dump()}
+    session.get_modelmeta().custom_metadata_map = {k: json.dumps(v) for k, v in about.items()}
+    session.run.return_value = [np.zeros((1, 1))]
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda _: session)
+    write_unusual(kind)
+    exec(PROGRAM, {})
+    [given] = session.run.call_args.args[1]["pixels"]
+    wanted = decode(Path("a.jpg"), image_format).as_bytes(image_format.value_range)
+    assert np.abs(255 * given.transpose(1, 2, 0) - wanted).max() < 3.5
 
 
 def test_a_graph_that_disagrees_is_not_written(stored_run, data, monkeypatch):

@@ -1,8 +1,10 @@
+import shutil
 from pathlib import Path
 
 import pytest
 
 import convnetlab as cnl
+from convnetlab.saliency.maps import METHODS
 
 
 def test_explain_writes_a_picture_for_each_image_even_of_one_name(
@@ -78,3 +80,24 @@ def test_the_full_report_attacks_harder_and_is_kept(cli, hard_data, tiny):
     assert full.shape[1] == len(hard_data.test) > quick.shape[1]
     assert (full[:, : quick.shape[1]] <= quick).all()
     assert "APGD and Square" in Path("run/report.html").read_text("utf-8")
+
+
+def test_what_commands_write_inside_the_data_folder_is_no_data(
+    cli, stored_run, photos, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(photos, tmp_path / "set"))
+    image = "down/001.png"
+    commands = [
+        *(("explain", stored_run, image, "--method", m, "--out", "maps") for m in METHODS),
+        ("explain", stored_run, image, "--method", "gradient", "--check"),
+        ("explain", stored_run, "--method", "class-model", "--target", "down", "--out", "ideal"),
+        ("attack", stored_run, ".", "--limit", 2, "--steps", 1, "--out", "tries/first"),
+        ("fool", stored_run, "--target", "across", "--start", image, "--out", "fooled/a.png"),
+        ("fool", stored_run, "--target", "across", "--start", image, "--out", "a.png"),
+    ]
+    assert [cli(*command).status for command in commands] == [0] * len(commands)
+    shutil.copytree(stored_run, "runs/photos")
+    Path("maps").rename("moved")
+    data = cnl.load_data(".")
+    assert (data.classes, data.skipped) == (("across", "down", "plain"), {})
+    assert len(cnl.predict(stored_run, "fooled")) == 2

@@ -1,4 +1,5 @@
 import csv
+import zipfile
 from pathlib import Path
 
 import openpyxl
@@ -88,6 +89,15 @@ def test_any_bytes_give_a_table_or_a_message(tail, start):
     except cnl.InputError as error:
         found = str(error)
     assert "labels.csv" in found or found[0] == "a"
+
+
+def test_merged_groups_hold_in_a_large_workbook():
+    book = workbook(labels=[["file", "label", "patient"], [1, "a", "p"], [2, "b"], [3, "b", "q"]])
+    book["labels"].merge_cells("C2:C3")
+    book.save("labels.xlsx")
+    with zipfile.ZipFile("labels.xlsx", "a") as archive:
+        archive.writestr("xl/media/photo.bin", bytes(2**21))
+    assert [example.group for example in read_table(Path("labels.xlsx")).examples] == list("ppq")
 
 
 def test_a_merged_label_holds_for_each_of_its_rows():

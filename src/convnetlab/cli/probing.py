@@ -79,7 +79,7 @@ def explain(
         found = asdict(convnetlab.check_maps(model, pixels, labels, method=method, **options))
         files[f"{method}-check.png"] = figures.figure_png(plates.map_check(found))
         rows, text = [row | {"check": found} for row in rows], f"{text}\n{output.check_text(found)}"
-    write_files({folder / name: content for name, content in files.items()})
+    _write_pictures({folder / name: content for name, content in files.items()})
     output.show(rows, text, as_json=as_json)
 
 
@@ -125,7 +125,7 @@ def attack(
     if len(images) > 1 and budget and not target:
         curve = plates.robustness(*curve_up_to(result, model, images.images, **how), norm)
         files["accuracy-against-eps.png"] = figures.figure_png(curve)
-    write_files({folder / name: content for name, content in files.items()})
+    _write_pictures({folder / name: content for name, content in files.items()})
     text = output.attack_text(result.summary(), f"{method} at ε = {eps} ({norm})", target)
     document = result.summary() | {"pictures": [str(folder / name) for name in files]}
     output.show(document, f"{text}\nPictures are in {folder}", as_json=as_json)
@@ -166,7 +166,7 @@ def fool(
             f"Fooling failed: after {steps} steps, '{target}' has a probability of "
             f"{result.confidence:.3g}. Raise --steps, or lower --penalty or --confidence."
         )
-    write_files(dict(zip((out, figure), galleries.of_fooling(result), strict=True)))
+    _write_pictures(dict(zip((out, figure), galleries.of_fooling(result), strict=True)))
     document = {"path": str(out), "label": target, "figure": str(figure)} | {
         key: getattr(result, key) for key in ("confidence", "steps", "distance")
     }
@@ -184,10 +184,17 @@ def _folder(out: Path | None, default: str) -> Path:
     return folder
 
 
+def _write_pictures(pictures: dict[Path, bytes]) -> None:
+    """Write them with a mark, so that they are not taken for data if they lie among it."""
+    from convnetlab.data.outputs import marked
+
+    write_files({path: marked(png) for path, png in pictures.items()})
+
+
 def _draw_class(model: "Classifier", target: str, folder: Path, *, as_json: bool) -> None:
     from convnetlab.reports.pictures import enlarged, png
 
     picture = png(enlarged(convnetlab.class_image(model, target)))
     path = folder / f"{CLASS_MODEL}-{model.classes.index(target)}.png"  # a name may not suit a file
-    write_files({path: picture})
+    _write_pictures({path: picture})
     output.show([{"label": target, "picture": str(path)}], f"Wrote {path}", as_json=as_json)

@@ -4,6 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from convnetlab.data.depth import ValueRange, rounded_range, shared_range, to_by
 from convnetlab.data.listing import Example, Listing, clean_name, split_named
 from convnetlab.data.mapped import collect, portions
 from convnetlab.data.outliers import trimmed_extrema
+from convnetlab.data.targets import MEASUREMENTS, SEVERAL_LABELS
 from convnetlab.device import free_host_bytes
 from convnetlab.errors import InputError, some
 from convnetlab.pixels import Size, resize
@@ -73,7 +75,7 @@ def read_named_arrays(arrays: Mapping[str, Any]) -> Listing:
         )
     classes = next((_label_texts(arrays[key]) for key in _CLASS_KEYS if key in arrays), [])
     pairs = {split: (part["images"], part["labels"]) for split, part in parts.items()}
-    return list_arrays(pairs, classes)
+    return replace(list_arrays(pairs, classes), label_heading=None if classes else "")
 
 
 def list_arrays(parts: Mapping[Any, tuple[Any, Any]], classes: Sequence[str] = ()) -> Listing:
@@ -162,16 +164,22 @@ def _usual_range(low: float, high: float, least_white: float = 0) -> ValueRange 
 
 
 def _label_texts(labels: Any, classes: Sequence[str] = ()) -> list[str]:
-    array = _as_array(labels)
+    array = _label_array(labels)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     elif array.ndim == 2 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
         array = array.argmax(1)  # one-hot
     if array.ndim != 1:
-        raise InputError(f"Give one label for each image, not an array of shape {array.shape}.")
+        is_measured = array.dtype.kind == "f" and (array != array.round()).any()
+        raise InputError(
+            f"Give one label for each image, not an array of shape {array.shape}. "
+            f"{MEASUREMENTS if is_measured else SEVERAL_LABELS}."
+        )
     if array.dtype.kind == "f":
         if not (np.isfinite(array) & (array == array.round())).all():
-            raise InputError("Labels must be whole numbers or text, not fractions or NaN.")
+            raise InputError(
+                f"Labels must be whole numbers or text, not fractions or NaN. {MEASUREMENTS}."
+            )
         array = array.astype(np.int64)
     if classes and array.dtype.kind in "iu":
         if array.size and not 0 <= array.min() <= array.max() < len(classes):
@@ -186,6 +194,18 @@ def _label_texts(labels: Any, classes: Sequence[str] = ()) -> list[str]:
         clean_name(x.decode(errors="backslashreplace") if isinstance(x, bytes) else str(x))
         for x in array.tolist()
     ]
+
+
+def _label_array(labels: Any) -> NDArray[Any]:
+    if isinstance(labels, list | tuple) or getattr(labels, "dtype", None) == np.dtype(object):
+        kinds = list, tuple, set, frozenset, np.ndarray, torch.Tensor
+        rows = [x for x in labels if isinstance(x, kinds) and getattr(x, "ndim", None) != 0]
+        if rows:
+            lengths = set(map(len, rows))
+            if len(rows) < len(labels) or len(lengths) > 1:
+                raise InputError(f"The labels are lists of different lengths. {SEVERAL_LABELS}.")
+            labels = [sorted(row) if isinstance(row, set | frozenset) else row for row in rows]
+    return _as_array(labels)
 
 
 def _as_array(values: Any) -> NDArray[Any]:

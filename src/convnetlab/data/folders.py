@@ -1,12 +1,12 @@
 """Class folders, with or without split folders above them."""
 
-import os
 from pathlib import Path
 
-from convnetlab.data.decode import IMAGE_SUFFIXES
-from convnetlab.data.listing import Example, Listing, clean_name, split_named
+from convnetlab.data.contents import Contents, scan
+from convnetlab.data.listing import Example, Listing, clean_name, name_below, split_named
+from convnetlab.data.masks import find_masks
 from convnetlab.errors import InputError, some
-from convnetlab.files import holds_files, is_clutter
+from convnetlab.files import is_clutter
 from convnetlab.progress import warn
 
 
@@ -16,28 +16,30 @@ def entries(folder: Path) -> list[Path]:
 
 def image_files(folder: Path) -> list[Path]:
     """Every image below a folder, in an order that is the same on every system."""
-    found = []
-    for parent, folders, files in os.walk(folder, onerror=_raise, followlinks=True):
-        here = Path(parent)
-        folders[:] = [name for name in folders if not is_clutter(name) and not _loops(here / name)]
-        paths = (here / name for name in files if not is_clutter(name))
-        found += [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
-    return sorted(found, key=lambda path: clean_name(path.as_posix()))
+    return images_and_others(folder)[0]
 
 
-def read_class_folders(root: Path, known_classes: tuple[str, ...] = ()) -> Listing:
+def images_and_others(folder: Path) -> tuple[list[Path], dict[Path, str]]:
+    """The images below a folder, and the files that are passed over, each with the reason."""
+    contents = scan(folder, with_own_pictures=True)
+    return contents.images, contents.passed_over
+
+
+def read_class_folders(root: Path, contents: Contents, known_classes: tuple[str, ...]) -> Listing:
     """`known_classes` tells a folder of one class from a folder that wraps the data set."""
-    paths = image_files(root)
+    masks = find_masks(contents.images)
+    paths = [path for path in contents.images if path not in masks]
+    skipped = {name_below(root, path): why for path, why in (masks | contents.passed_over).items()}
     if not paths:
-        raise InputError(
-            f"There are no images in {root}. Give a folder with a folder for each class."
-        )
+        others = some([f"{name} ({why})" for name, why in skipped.items()], 1)
+        remedy = f", only {others}" if others else ". Give a folder with a folder for each class"
+        raise InputError(f"There are no images in {root}{remedy}.")
     depth = len(root.parts)
     routes = {path: tuple(map(clean_name, path.parts[depth:])) for path in paths}
     routes = _without_wrappers(routes, known_classes)
     splits = _split_folders(routes, known_classes)
 
-    examples, files, skipped = [], [], {}
+    examples, files = [], []
     for path, route in routes.items():
         name, below = "/".join(route), route[1:] if splits else route
         if splits and route[0] not in splits:
@@ -55,15 +57,16 @@ def read_class_folders(root: Path, known_classes: tuple[str, ...] = ()) -> Listi
             f"The images in {root} have no labels. Put them in a folder for each class, "
             "or give a CSV table of file names and labels."
         )
-    _warn_of_odd_folders(root, paths, examples if not splits else [])
+    _warn_of_odd_folders(root, paths, contents, examples if not splits else [])
     return Listing(examples, files, skipped=skipped)
 
 
-def _warn_of_odd_folders(root: Path, paths: list[Path], examples: list[Example]) -> None:
+def _warn_of_odd_folders(
+    root: Path, paths: list[Path], contents: Contents, examples: list[Example]
+) -> None:
     depth = len(root.parts)
-    with_images = {path.parts[depth] for path in paths}
-    folders = (path for path in entries(root) if path.is_dir() and path.name not in with_images)
-    if unread := [folder.name for folder in folders if holds_files(folder)]:
+    with_others = {path.parts[depth] for path in contents.passed_over if path.parent != root}
+    if unread := sorted(with_others.difference(path.parts[depth] for path in paths)):
         warn(f"The folders {some(unread)} hold no images of a known format, so they are left out.")
     inner: dict[str, set[str]] = {example.label: set() for example in examples}
     for example in examples:
@@ -106,13 +109,3 @@ def _split_folders(routes: Routes, known_classes: tuple[str, ...]) -> dict[str, 
 
 def _top_folders(routes: Routes) -> list[str]:
     return sorted({route[0] for route in routes.values() if len(route) > 1})
-
-
-def _loops(folder: Path) -> bool:
-    return folder.is_symlink() and any(
-        parent.resolve().is_relative_to(folder.resolve()) for parent in folder.absolute().parents
-    )
-
-
-def _raise(error: OSError) -> None:
-    raise error

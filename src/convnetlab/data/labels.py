@@ -1,11 +1,11 @@
 """From labels as text to classes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from convnetlab.data.listing import Example, in_natural_order
+from convnetlab.data.listing import Example, clean_label, in_natural_order
 from convnetlab.errors import InputError, some, unknown
 
 MAX_CLASSES = 10_000
@@ -22,10 +22,10 @@ def find_classes(examples: Sequence[Example], order: Sequence[str]) -> tuple[str
             f"The data has {len(present):,} classes, and the limit is {MAX_CLASSES:,}. "
             "Is the label column the right one?"
         )
-    spellings: dict[str, str] = {}
+    by_case: dict[str, str] = {}
     for name in sorted(present):
         # Single letters are exempt: in character recognition, A and a are two classes.
-        if len(name) > 1 and (other := spellings.setdefault(name.casefold(), name)) != name:
+        if len(name) > 1 and (other := by_case.setdefault(name.casefold(), name)) != name:
             raise InputError(
                 f"The classes '{other}' and '{name}' differ only in case. "
                 "Spell them alike, or rename one if they are different classes."
@@ -38,12 +38,23 @@ def find_classes(examples: Sequence[Example], order: Sequence[str]) -> tuple[str
     return (*ordered, *in_natural_order(present.difference(ordered)))
 
 
+def spellings(labels: Iterable[str], classes: Sequence[str] = ()) -> dict[str, str]:
+    """For each label, the class that looks just like it, or else its clean spelling.
+
+    A model's classes may hold invisible characters, and may even differ only in those.
+    """
+    exact, alike = set(classes), {clean_label(name): name for name in reversed(classes)}
+    cleaned = {label: clean_label(label) or label for label in set(labels)}
+    return {old: old if old in exact else alike.get(new, new) for old, new in cleaned.items()}
+
+
 def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> Tensor:
     """Classes are matched by name, never by position."""
     positions = {name: position for position, name in enumerate(classes)}
-    if strangers := set(labels) - positions.keys():
+    spelled = spellings(labels, classes)
+    if strangers := set(spelled.values()) - positions.keys():
         stranger = min(strangers)
         raise InputError(
             f"The model was not trained on this class. {unknown('class', stranger, classes)}"
         )
-    return torch.tensor([positions[label] for label in labels], dtype=torch.int64)
+    return torch.tensor([positions[spelled[label]] for label in labels], dtype=torch.int64)

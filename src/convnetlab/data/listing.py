@@ -15,6 +15,11 @@ _SPLIT_WORDS = {
     "test": ("test", "testing"),
 }
 _SPLIT_NAME = re.compile(r"(?:[a-z]+[ _-])??({})(?:[ _-]?(?:set|data|images|imgs|dir|folder|\d+))?")
+# Joiners and variation selectors change how other scripts and emoji look, but not ASCII.
+_INVISIBLE = re.compile(
+    r"[\x00-\x08\x0e-\x1b\x7f-\x84\x86-\x9f\xad\u034f\u061c\u180e\u200b\u200e\u200f"
+    r"\u202a-\u202e\u2060-\u206f\ufeff]|(?<![^ -~])[\u200c\u200d\ufe00-\ufe0f]+|[\u200c\u200d]+$"
+)
 
 
 class Example(NamedTuple):
@@ -34,6 +39,8 @@ class Listing:
     classes: Sequence[str] = ()
     """The order of the classes, if the source has one."""
     skipped: dict[str, str] = field(default_factory=dict)
+    label_heading: str | None = None
+    """Set, if only to '', where the labels might be lists or measurements instead of classes."""
 
 
 def split_named(word: str) -> str | None:
@@ -46,8 +53,24 @@ def split_named(word: str) -> str | None:
 
 def clean_name(text: str) -> str:
     """One spelling for a name, whichever way a system composes its accents."""
+    if text.isascii():
+        return text.replace("\0", "").strip()
     text = text.encode(errors="backslashreplace").decode().replace("\0", "")
     return unicodedata.normalize("NFC", text).strip()
+
+
+def clean_label(text: str) -> str:
+    """One spelling for labels that look alike: plain spaces and hyphens, and nothing unseen."""
+    if not (text.isascii() and text.isprintable()):
+        text = clean_name(re.sub("[\u2010\u2011]", "-", _INVISIBLE.sub("", text)))
+    return " ".join(text.split())
+
+
+def name_below(folder: Path, path: Path) -> str:
+    """What a file is called in a data set: its path from the folder, if it lies there."""
+    return clean_name(
+        (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+    )
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

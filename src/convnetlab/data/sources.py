@@ -1,22 +1,26 @@
 """Choosing the reader for whatever the user points at."""
 
 import os
+import shlex
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from convnetlab.data import named
 from convnetlab.data.arrays import list_arrays, read_named_arrays, read_npz
-from convnetlab.data.folders import entries, read_class_folders
+from convnetlab.data.contents import TABLE_SUFFIXES
+from convnetlab.data.folders import entries
+from convnetlab.data.foldertables import read_folder
 from convnetlab.data.imageset import ImageSet
+from convnetlab.data.labels import spellings
 from convnetlab.data.layouts import LAYOUTS, read_mat
 from convnetlab.data.listing import Listing, clean_name
-from convnetlab.data.tables import TABLE_SUFFIXES, NoLabelsError, read_table
+from convnetlab.data.outputs import holds_only_outputs
+from convnetlab.data.tables import read_table
+from convnetlab.data.targets import check_classes
 from convnetlab.errors import InputError, some
 from convnetlab.files import StrPath, as_path, is_path
-from convnetlab.progress import quiet, warn
 
 Source = StrPath | ImageSet | tuple[Any, Any] | Mapping[str, Any]
 Columns = Mapping[str, str] | None
@@ -30,6 +34,28 @@ def source_name(source: Source) -> str:
 
 
 def read_source(source: Source, columns: Columns, known_classes: tuple[str, ...] = ()) -> Listing:
+    """List a source's examples. `known_classes` are those of the model that is to be scored."""
+    listing = _respelled(_read(source, columns, known_classes), known_classes)
+    if (heading := listing.label_heading) is not None and not known_classes:
+        remedy = (
+            f"add --column class={shlex.quote(heading)}"
+            if heading
+            else "list their names in a third array, 'classes', and give positions as labels"
+        )
+        check_classes((example.label for example in listing.examples), heading, remedy)
+    return listing
+
+
+def _respelled(listing: Listing, known_classes: tuple[str, ...]) -> Listing:
+    labels = [*listing.classes, *(example.label for example in listing.examples)]
+    spelled = spellings(labels, known_classes)
+    if all(old == new for old, new in spelled.items()):
+        return listing
+    examples = [example._replace(label=spelled[example.label]) for example in listing.examples]
+    return replace(listing, examples=examples, classes=[spelled[name] for name in listing.classes])
+
+
+def _read(source: Source, columns: Columns, known_classes: tuple[str, ...]) -> Listing:
     if is_path(source):
         try:
             return _read_path(source, columns, known_classes)
@@ -42,7 +68,7 @@ def read_source(source: Source, columns: Columns, known_classes: tuple[str, ...]
     if isinstance(source, Mapping):
         return read_named_arrays(source)
     if isinstance(source, tuple | list) and len(source) == 2:
-        return list_arrays({None: (source[0], source[1])})
+        return read_named_arrays({"images": source[0], "labels": source[1]})
     raise InputError(
         f"Cannot use a {type(source).__name__} as data. Give a path, a data set's name, "
         "a pair (images, labels) or a dict of arrays."
@@ -85,49 +111,10 @@ def _read_named(name: str) -> Listing:
 
 
 def _read_folder(folder: Path, columns: Columns, known_classes: tuple[str, ...]) -> Listing:
-    inside = entries(folder)
-    wrapped = [path for path in inside if path.is_dir()]
+    wrapped = [path for path in entries(folder) if path.is_dir()]
+    wrapped = [path for path in wrapped if len(wrapped) == 1 or not holds_only_outputs(path)]
     for candidate in [folder, *wrapped] if len(wrapped) == 1 else [folder]:
         for read_layout in LAYOUTS:
             if listing := read_layout(candidate):
                 return listing
-    tables, passed_over = {}, []
-    for path in (path for path in inside if path.suffix.lower() in TABLE_SUFFIXES):
-        try:
-            tables[path.name] = read_table(path, columns)
-        except NoLabelsError as error:
-            passed_over.append(error)
-    if columns and not tables:
-        raise InputError(
-            f"{folder} holds no table with the columns {some(list(columns.values()))}."
-        )
-    if not tables and passed_over and not _labels_by_folder(folder, known_classes):
-        raise passed_over[0]
-    if not tables:
-        for reason in passed_over:
-            warn(f"The folders give the classes, not this table. {reason}")
-        return read_class_folders(folder, known_classes)
-    if len(tables) > 1:
-        raise InputError(
-            f"{folder} holds several tables of labels. Give one of {some(list(tables))}."
-        )
-    [(name, table)] = tables.items()
-    if not columns and _labels_by_folder(folder, known_classes) not in ({}, _labels(table)):
-        raise InputError(
-            f"{name} and the class folders in {folder} label the images differently. "
-            f"To use the table, give {folder / name}; to use the folders, move the table away."
-        )
-    return table
-
-
-def _labels_by_folder(folder: Path, known_classes: tuple[str, ...]) -> dict[Path, str]:
-    """Empty unless the folders name two classes or more."""
-    with suppress(InputError), quiet():
-        labels = _labels(read_class_folders(folder, known_classes))
-        if len(set(labels.values())) > 1:
-            return labels
-    return {}
-
-
-def _labels(listing: Listing) -> dict[Path, str]:
-    return {path: e.label for path, e in zip(listing.images, listing.examples, strict=True)}
+    return read_folder(folder, columns or {}, known_classes)

@@ -17,18 +17,23 @@ Lines = Iterator[tuple[int, list[str]]]
 _DELIMITERS = ",;\t|"
 _LONGEST_USUAL_ROW = 1000
 _WIDEST_SHEET = 1000
-_LARGEST_LOADED_WHOLE = 2**20
+
+
+class UnreadableTableError(InputError):
+    """The file cannot be taken apart into rows and cells."""
 
 
 def readings(table: Path, most_rows: int) -> Iterator[tuple[str, Lines]]:
     """The file, cut at each of the usual delimiters in turn."""
-    too_long = InputError(f"{table} is past the limit of {most_rows:,} rows. Split it up.")
+    too_long = UnreadableTableError(
+        f"{table} is past the limit of {most_rows:,} rows. Split it up."
+    )
     if table.stat().st_size > most_rows * _LONGEST_USUAL_ROW:
         raise too_long
     try:
         text = table.read_text("utf-8-sig")
     except UnicodeDecodeError:
-        raise InputError(f"{table} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
+        raise UnreadableTableError(f"{table} is not UTF-8 text. Save it as 'CSV UTF-8'.") from None
     if text.count("\n") > most_rows + 1:
         raise too_long
 
@@ -37,7 +42,7 @@ def readings(table: Path, most_rows: int) -> Iterator[tuple[str, Lines]]:
         try:
             yield from ((reader.line_num, row) for row in reader)
         except csv.Error as error:
-            raise InputError(f"{table}, line {reader.line_num}: {error}.") from None
+            raise UnreadableTableError(f"{table}, line {reader.line_num}: {error}.") from None
 
     return ((delimiter, lines(delimiter)) for delimiter in _DELIMITERS)
 
@@ -54,14 +59,10 @@ def sheets(table: Path) -> Iterator[tuple[str, Lines]]:
         ):
             visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
             content = {sheet.title: _grid(sheet) for sheet in visible}
-            if table.stat().st_size < _LARGEST_LOADED_WHOLE:  # only then are merges known
-                whole = openpyxl.load_workbook(file, data_only=True)
-                for name, rows in content.items():
-                    _fill_merged(rows, whole[name])
     except OSError:
         raise
     except Exception as error:  # a zip file, XML and openpyxl each have errors of their own
-        raise InputError(
+        raise UnreadableTableError(
             f"{table} is damaged, locked by a password or no workbook ({error}). "
             "Save it again as .xlsx or 'CSV UTF-8'."
         ) from error
@@ -75,16 +76,25 @@ def _grid(sheet: Any) -> list[list[str]]:
         while row and not row[-1]:
             row.pop()
     width = max(map(len, rows), default=0)
-    return [row and row + [""] * (width - len(row)) for row in rows]
-
-
-def _fill_merged(rows: list[list[str]], sheet: Any) -> None:
-    """A label that spans several rows holds for each."""
-    for span in sheet.merged_cells.ranges:
-        first, *others = rows[span.min_row - 1 : span.max_row] or [[]]
+    rows = [row and row + [""] * (width - len(row)) for row in rows]
+    for column, top, _, bottom in _merged_ranges(sheet):  # what spans rows holds for each
+        first, *others = rows[top - 1 : bottom] or [[]]
         for row in others:
-            if span.min_col <= min(len(row), len(first)):
-                row[span.min_col - 1] = first[span.min_col - 1]
+            if column <= min(len(row), len(first)):
+                row[column - 1] = first[column - 1]
+    return rows
+
+
+def _merged_ranges(sheet: Any) -> Iterator[tuple[int, int, int, int]]:
+    """Read from the sheet's XML: openpyxl gives them only with all cells in memory."""
+    from openpyxl.utils import range_boundaries
+    from openpyxl.xml.functions import iterparse
+
+    with sheet._get_source() as source:
+        for _, element in iterparse(source):
+            if element.tag.endswith("}mergeCell"):
+                yield range_boundaries(element.get("ref"))
+            element.clear()
 
 
 def _shown(cell: Any) -> str:

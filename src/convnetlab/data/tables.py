@@ -1,24 +1,31 @@
 """Tables with a row for each image: its file, its label, and optionally its split and group."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from convnetlab.data.folders import image_files
-from convnetlab.data.listing import Example, Listing, clean_name, split_named
+from convnetlab.data.finder import Cell, Found, find_files
+from convnetlab.data.groupcells import check_blank_groups
+from convnetlab.data.listing import (
+    Example,
+    Listing,
+    clean_label,
+    clean_name,
+    name_below,
+    split_named,
+)
+from convnetlab.data.masks import find_masks
 from convnetlab.data.spreadsheets import readings, sheets
+from convnetlab.data.targets import SEVERAL_LABELS
 from convnetlab.errors import InputError, some, unknown
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MAX_ROWS = 5_000_000
 
 # For each role, the headings that it goes by, the most telling first.
 _HEADINGS = {
     "file": "path filepath imagepath imgpath filename file imagefile imagefilename imagename fname "
-    "image img images photo picture imageid imgid id name",
+    "image img images photo picture imageid imgid id name paths filepaths filenames files",
     "label": "label labels class classname labelname category target classid species breed y",
     "split": "split set subset partition dataset isvalid",
     "group": "group groupid subject subjectid patient patientid",
@@ -34,39 +41,81 @@ class NoLabelsError(InputError):
 
 
 def read_table(table: Path, columns: Mapping[str, str] | None = None) -> Listing:
-    """`columns` maps a role (`file`, `label`, `split`, `group`) to its heading."""
-    finder = _FileFinder(table.parent)
-    found: dict[Path, Example] = {}
-    skipped = {}
-    for line, cells in _rows(table, columns or {}):
-        where, name = f"{table.name}, line {line}", cells["file"].replace("\\", "/")
-        path = finder.find(name, where) if name else None
+    """`columns` maps a role (`file`, `label`, `split`, `group`) to its heading, or to '' for none.
+
+    The role `class` is `label`, for a column whose cells are classes whatever they look like.
+    """
+    roles = dict(columns or {})
+    if are_classes := "class" in roles:
+        roles["label"] = roles.pop("class")
+    rows, headings = _rows(table, roles, "label")
+    found, lines, skipped = dict[Path, Example](), dict[str, str](), dict[str, str]()
+    for (line, cells), (path, namesake) in zip(rows, _files(table, rows), strict=True):
+        where, name = f"{table.name}, line {line}", cells["file"]
         if path is None:
             skipped[name or where] = f"there is no such file ({where})"
-        elif not cells["label"]:
+            if namesake:
+                other = name_below(table.parent, namesake)
+                skipped[name] += f". If {other} is meant, give that path"
+        elif not clean_label(cells["label"]):
             skipped[name] = f"it has no label ({where})"
         else:
-            split = _split(cells.get("split", ""), where)
-            example = Example(finder.name(path), cells["label"], split, cells.get("group") or None)
-            if found.setdefault(path, example)[1:3] != example[1:3]:
-                raise InputError(f"{where}: {name} is listed before with another label or split.")
+            split, group = _split(cells.get("split", ""), where), cells.get("group") or None
+            example = Example(name_below(table.parent, path), cells["label"], split, group)
+            _check_repeat(found.setdefault(path, example), example, f"{where}: {name}")
+            lines[example.name] = f"line {line}"
+    for path, reason in find_masks(list(found)).items():
+        skipped[found.pop(path).name] = reason
     if not found:
         first = next((f", such as {name}: {why}" for name, why in skipped.items()), "")
         raise NoLabelsError(
             f"{table} has no usable rows{first}. Images are looked for below the table's folder."
         )
+    if "group" in headings:
+        check_blank_groups(list(found.values()), lines, table.name)
     paths = sorted(found, key=lambda path: found[path].name)  # the order of rows must not matter
-    return Listing([found[path] for path in paths], paths, skipped=skipped)
+    heading = None if are_classes else headings["label"]
+    return Listing([found[path] for path in paths], paths, skipped=skipped, label_heading=heading)
 
 
-def _rows(table: Path, columns: Mapping[str, str]) -> Rows:
+def read_groups(table: Path, columns: Mapping[str, str]) -> dict[Path, tuple[str, str]]:
+    """For each file that a table lists, its group and its line. The table needs no labels."""
+    rows, _ = _rows(table, columns, "group")
+    groups: dict[Path, tuple[str, str]] = {}
+    for (line, cells), (path, _) in zip(rows, _files(table, rows), strict=True):
+        entry = cells["group"], f"line {line}"
+        if path and groups.setdefault(path, entry)[0] != cells["group"]:
+            raise InputError(
+                f"{table.name}, line {line}: {cells['file']} is listed before with another group."
+            )
+    return groups
+
+
+def _files(table: Path, rows: Rows) -> list[Found]:
+    cells = [Cell(c["file"], c.get("label", ""), f"{table.name}, line {line}") for line, c in rows]
+    return find_files(table.parent, cells)
+
+
+def _check_repeat(first: Example, again: Example, who: str) -> None:
+    if first is again:
+        return
+    if clean_label(first.label) != clean_label(again.label):
+        raise InputError(f"{who} is listed before with another label. {SEVERAL_LABELS}.")
+    for role in ("split", "group"):
+        if getattr(first, role) != getattr(again, role):
+            raise InputError(f"{who} is listed before with another {role}. Keep one of the rows.")
+
+
+def _rows(table: Path, columns: Mapping[str, str], needed: str) -> tuple[Rows, dict[str, str]]:
+    """The rows below a header that has the files and the `needed` role, and each role's heading."""
     if strangers := columns.keys() - _HEADINGS.keys():
-        raise unknown("column role", min(strangers), _HEADINGS)
+        raise unknown("column role", min(strangers), [*_HEADINGS, "class"])
     is_workbook, found, start = table.suffix.lower() == ".xlsx", dict[str, Rows](), ""
     for name, lines in sheets(table) if is_workbook else readings(table, MAX_ROWS):
         for _, header in islice(lines, _TITLE_ROWS):
             start = start or ",".join(header).strip(", ")
-            if places := _find_columns(header, columns):
+            if places := _find_columns(header, columns, needed):
+                headings = {role: clean_label(header[at]) for role, at in places.items()}
                 found[name] = [
                     (line, _cells(row, places, len(header), f"{table.name}, line {line}"))
                     for line, row in lines
@@ -83,9 +132,13 @@ def _rows(table: Path, columns: Mapping[str, str]) -> Rows:
             "split column if need be."
         )
     if found:
-        return found.popitem()[1]
+        return found.popitem()[1], headings
     wanted = some(
-        [f"'{heading}'" for heading in {"file": "path", "label": "label", **columns}.values()]
+        [
+            f"'{heading}'"
+            for heading in {"file": "path", "label": "label", **columns}.values()
+            if heading
+        ]
     )
     raise NoLabelsError(
         f"{table} has no header row with the columns {wanted}; it starts "
@@ -94,15 +147,20 @@ def _rows(table: Path, columns: Mapping[str, str]) -> Rows:
     )
 
 
-def _find_columns(header: list[str], columns: Mapping[str, str]) -> dict[str, int] | None:
+def _find_columns(
+    header: list[str], columns: Mapping[str, str], needed: str
+) -> dict[str, int] | None:
     headings = [_plain(cell) for cell in header]
     places: dict[str, int] = {}
+    unwanted = {role for role, heading in columns.items() if not heading}
     for role in sorted(_HEADINGS, key=lambda role: role not in columns):
+        if role in unwanted:
+            continue
         wanted = [_plain(columns[role])] if role in columns else _HEADINGS[role].split()
         matches = [headings.index(heading) for heading in wanted if heading in headings]
         if free := [place for place in matches if place not in places.values()]:
             places[role] = free[0]
-    if not places.keys() >= {"file", "label", *columns}:
+    if not places.keys() >= {"file", needed, *(columns.keys() - unwanted)}:
         return None
     for place in places.values():
         if headings.count(headings[place]) > 1:
@@ -116,7 +174,8 @@ def _cells(row: list[str], places: dict[str, int], width: int, where: str) -> di
     cells = {role: clean_name(row[at]) if at < len(row) else "" for role, at in places.items()}
     if any("\n" in cell for cell in cells.values()):
         raise InputError(f"{where}: a cell runs over several lines. Is a quote left open?")
-    return cells
+    tidied = {role: clean_label(cells[role]) for role in ("split", "group") if role in cells}
+    return cells | tidied | {"file": cells["file"].replace("\\", "/")}
 
 
 def _plain(heading: str) -> str:
@@ -140,40 +199,3 @@ def _split(cell: str, where: str) -> str | None:
     if cell and not split_named(cell):
         raise InputError(f"{where}: the split '{cell}' is none of train, val and test.")
     return split_named(cell)
-
-
-class _FileFinder:
-    """Finds the file that a cell means, though its folder, suffix or case may be left loose."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def find(self, name: str, where: str) -> Path | None:
-        if (self.folder / name).is_file():
-            return self.folder / name
-        parts = [part for part in name.casefold().split("/") if part not in {"", "."}]
-        if not parts:
-            return None
-        candidates = self._by_tail.get("/".join(parts), [])
-        if not candidates and re.match(r"/|[A-Za-z]:/", name):  # a full path on another machine
-            tails = (self._by_tail.get("/".join(parts[start:])) for start in range(1, len(parts)))
-            candidates = next(filter(None, tails), [])
-        if len(candidates) > 1:
-            options = some([self.name(path) for path in candidates])
-            raise InputError(f"{where}: '{name}' could be any of {options}. Give its full path.")
-        return candidates[0] if candidates else None
-
-    def name(self, path: Path) -> str:
-        inside = path.is_relative_to(self.folder)
-        return clean_name((path.relative_to(self.folder) if inside else path).as_posix())
-
-    @cached_property
-    def _by_tail(self) -> dict[str, list[Path]]:
-        index = defaultdict(list)
-        for path in image_files(self.folder):
-            parts = self.name(path).casefold().split("/")
-            for start in range(len(parts)):
-                tail = "/".join(parts[start:])
-                index[tail].append(path)
-                index[tail[: -len(path.suffix)]].append(path)
-        return index
