@@ -169,10 +169,12 @@ def convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
     flat, hidden = flattened(image, image_format.background if image_format else 255)
     if flat.mode not in {"L", "RGB"} and not (flat.mode == "CMYK" and profile):
         flat = flat.convert("RGB")
-    flat = _fitted(flat, _turn(image), image_format)
-    flat = in_srgb(flat, profile) if profile and coloured else flat
+    values = _fitted(flat, _turn(image), image_format)
     mode = "RGB" if coloured and (not image_format or image_format.channels == 3) else "L"
-    values = np.atleast_3d(np.asarray(flat if flat.mode == mode else flat.convert(mode)))
+    if flat.mode != mode or (profile and coloured):
+        flat = Image.frombytes(flat.mode, values.shape[1::-1], values.data)
+        flat = in_srgb(flat, profile) if profile and coloured else flat
+        values = np.atleast_3d(np.asarray(flat if flat.mode == mode else flat.convert(mode)))
     return Picture(values, coloured, taken=taken, hidden=hidden)
 
 
@@ -183,7 +185,7 @@ def _deep_picture(
 
     def fitted(bands: NDArray[Any]) -> NDArray[Any]:
         planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(bands, 2, 0))
-        return np.dstack([np.asarray(_fitted(plane, turn, image_format)) for plane in planes])
+        return np.dstack([_fitted(plane, turn, image_format) for plane in planes])
 
     values, extrema = cleaned(deep.values)
     coloured, alpha = values.shape[2] == 3, None
@@ -225,6 +227,5 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
 
 def _fitted(
     image: Image.Image, turn: Image.Transpose | None, image_format: ImageFormat | None
-) -> Image.Image:
-    image = image if turn is None else image.transpose(turn)
-    return resized(image, image_format) if image_format else image
+) -> NDArray[Any]:
+    return resized(image if turn is None else image.transpose(turn), image_format)

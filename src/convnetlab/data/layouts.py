@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from convnetlab.data.arrays import list_arrays
 from convnetlab.data.folders import entries, image_files
-from convnetlab.data.listing import Example, Listing
+from convnetlab.data.listing import Example, Listing, name_below
 from convnetlab.errors import InputError
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
@@ -131,7 +131,7 @@ def read_tiny_imagenet(folder: Path) -> Listing | None:
     for file, wnid in _first_two_columns(annotations).items():
         if wnid in names:
             rows.append((folder / "val" / "images" / file, wnid, "test"))
-    examples = [Example(p.relative_to(folder).as_posix(), names[w], split) for p, w, split in rows]
+    examples = [Example(name_below(folder, p), names[w], split) for p, w, split in rows]
     return Listing(examples, [path for path, _, _ in rows])
 
 

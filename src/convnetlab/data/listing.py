@@ -68,9 +68,9 @@ def clean_label(text: str) -> str:
 
 def name_below(folder: Path, path: Path) -> str:
     """What a file is called in a data set: its path from the folder, if it lies there."""
-    return clean_name(
-        (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
-    )
+    depth = len(folder.parts)  # Path.relative_to takes a tenth as long as decoding a small image
+    is_below = path.parts[:depth] == folder.parts and path.is_absolute() == folder.is_absolute()
+    return clean_name("/".join(path.parts[depth:]) if is_below else path.as_posix())
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:

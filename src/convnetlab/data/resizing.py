@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch import Tensor
 
@@ -14,24 +15,27 @@ from convnetlab.pixels import resize, size_of
 _MOST_ELONGATED = 50
 
 
-def resized(image: Image.Image, image_format: ImageFormat) -> Image.Image:
+def resized(image: Image.Image, image_format: ImageFormat | None) -> NDArray[Any]:
+    """The values (H, W, bands) of an image, at the format's size if one is given."""
+    if image_format is None or (
+        image.size[::-1] == image_format.size and not image_format.centre_crop
+    ):
+        return np.atleast_3d(np.asarray(image))
     size, method = (image_format.width, image_format.height), Image.Resampling.BILINEAR
     if image_format.centre_crop:
-        return _centre_of(image, image_format, image_format.centre_crop)
-    if image.size == size:
-        return image
-    if image_format.resize == "crop":
-        return ImageOps.fit(image, size, method)
-    if image_format.resize == "pad":
+        image = _centre_of(image, image_format, image_format.centre_crop)
+    elif image_format.resize == "crop":
+        image = ImageOps.fit(image, size, method)
+    elif image_format.resize == "pad":
         grey = Image.new("L", (1, 1), image_format.background)
         fill: Any = 0 if image.mode == "F" else grey.convert(image.mode).getpixel((0, 0))
-        return ImageOps.pad(image, size, method, color=fill)
-    if image.width * image.height > 36 * size[0] * size[1]:
-        return image.resize(size, method, reducing_gap=3)  # which first averages whole blocks
-    # PyTorch has the same filter, and is four times as fast.
-    values = torch.from_numpy(np.atleast_3d(np.array(image)))[None].movedim(3, 1)
-    small = resize(values, image_format.size).movedim(1, 3).contiguous()
-    return Image.frombytes(image.mode, size, small.numpy().data)
+        image = ImageOps.pad(image, size, method, color=fill)
+    elif image.width * image.height > 36 * size[0] * size[1]:
+        image = image.resize(size, method, reducing_gap=3)  # which first averages whole blocks
+    else:  # PyTorch has the same filter, and is four times as fast
+        values = torch.from_numpy(np.atleast_3d(np.array(image)))[None].movedim(3, 1)
+        return resize(values, image_format.size).movedim(1, 3).contiguous().numpy()[0]
+    return np.atleast_3d(np.asarray(image))
 
 
 def centre_cropped(pixels: Tensor, image_format: ImageFormat) -> Tensor:
