@@ -34,7 +34,9 @@ def _published_format(net: Any) -> ImageFormat:
     _, height, width = config["input_size"]
     resize: Resize = "stretch" if config["crop_mode"] == "squash" else "crop"
     crop = CentreCrop(fraction=config["crop_pct"], interpolation=config["interpolation"])
-    return ImageFormat(height=height, width=width, resize=resize, centre_crop=crop)
+    return ImageFormat(
+        height=height, width=width, resize=resize, centre_crop=crop, whole_files=True
+    )
 
 
 def _class_names(net: Any) -> list[str]:

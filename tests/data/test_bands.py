@@ -132,3 +132,20 @@ def test_ten_bit_values_with_transparency_are_scaled(bands):
 def test_ten_bit_colour_in_a_ppm_is_scaled():
     Path("a.ppm").write_bytes(b"P6 8 6 65535\n" + TEN_BITS.astype(">u2").tobytes())
     assert (read("a.ppm") == COLOURS).all()
+
+
+def test_a_run_of_the_first_release_reads_such_files_as_it_learned_them():
+    model = cnl.load(next((Path(__file__).parents[1] / "stored/v1").glob("*/run.json")).parent)
+    page = Image.fromarray(COLOURS.astype(np.uint8))
+    page.save("plain.png")
+    page.save("pages.tif", save_all=True, append_images=[page.rotate(180)])
+    write_tiff(with_band(COLOURS.astype(np.uint16) * 256, 9), extra=[0])
+    plain, *others = (cnl.predict(model, name)[0] for name in ("plain.png", "pages.tif", "a.tif"))
+    assert [other["confidence"] for other in others] == [plain["confidence"]] * 2
+    assert model.format == model.format.model_copy(update={"whole_files": True})
+
+
+def test_a_new_run_refuses_such_files(stored_run):
+    write_tiff(with_band(COLOURS.astype(np.uint8), 9), extra=[0])
+    with pytest.raises(cnl.InputError, match="4 bands"):
+        cnl.predict(stored_run, "a.tif")

@@ -86,7 +86,9 @@ def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> Im
             break
     height, width = (side, side) if side else _usual_size(sizes or [(1, 1)])
     channels: Literal[1, 3] = 3 if is_common(np.array(coloured)) else 1
-    return ImageFormat(height=height, width=width, channels=channels, resize=resize)
+    return ImageFormat(
+        height=height, width=width, channels=channels, resize=resize, whole_files=True
+    )
 
 
 def _usual_size(sizes: list[Size]) -> Size:

@@ -153,12 +153,13 @@ def convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
     if image_format and not image_format.centre_crop and image.format in {"JPEG", "MPO"}:
         side = max(image_format.size)
         image.draft(None, (side, side))  # a JPEG decodes far faster at 1/2, 1/4 or 1/8 size
-    if isinstance(image, TiffImageFile) and image.tile:
+    whole = not image_format or image_format.whole_files
+    if whole and isinstance(image, TiffImageFile) and image.tile:
         tiff.check_tiff(image)
     taken = _time_taken(image)
-    deep = deep_values(image)
+    deep = deep_values(image, whole=whole)
     image.load()  # which turns a TIFF upright, and drops its tag
-    if image.format == "TIFF" and image.mode in {"RGBA", "LA"}:
+    if whole and image.format == "TIFF" and image.mode in {"RGBA", "LA"}:
         alpha = deep.alpha if deep else np.asarray(image.getchannel("A")) / np.float32(255)
         if alpha is not None:
             tiff.check_alpha(alpha, len(image.getbands()))

@@ -21,8 +21,11 @@ class Deep(NamedTuple):
     """(H, W, 1) from 0 to 1, if some of it is transparent."""
 
 
-def deep_values(image: Image.Image) -> Deep | None:
-    """The values of a file that has just been opened, or None if it has only 8 bits."""
+def deep_values(image: Image.Image, *, whole: bool) -> Deep | None:
+    """The values of a file that has just been opened, or None if it has only 8 bits.
+
+    Without `whole`, only grey and plain RGB count as deep.
+    """
     tags = getattr(image, "tag_v2", {})
     if image.mode.startswith(("I", "F")):
         values = np.atleast_3d(np.asarray(image))
@@ -32,11 +35,13 @@ def deep_values(image: Image.Image) -> Deep | None:
     if image.mode not in {"RGB", "RGBA"} or not tiles:
         return None
     layout = str(_raw_mode(tiles[0]))
+    if not (whole or layout.startswith("RGB;16")):
+        return None
     is_ppm = tiles[0].codec_name == "ppm" and tiles[0].args[-1] == 65535
     is_png = image.format == "PNG" and ";16" in layout
     if not (is_png or is_ppm or 16 in tags.get(TiffImagePlugin.BITSPERSAMPLE, ())):
         return None
-    bands = _sixteen_bits(image, layout)
+    bands = _sixteen_bits(image, layout, whole=whole)
     if image.mode == "RGB":
         return Deep(bands)
     values, alpha = bands[..., :-1], bands[..., -1:]
@@ -49,7 +54,7 @@ def deep_values(image: Image.Image) -> Deep | None:
     return Deep(values, share)
 
 
-def _sixteen_bits(image: Any, layout: str) -> NDArray[Any]:
+def _sixteen_bits(image: Any, layout: str, *, whole: bool) -> NDArray[Any]:
     """Of 16-bit colour, Pillow keeps one byte. Told the other byte order, it keeps the other."""
     if layout == "LA;16B":
         return read_as(image, lambda _: "RGBA").view(">u2").astype(np.uint16)
@@ -62,7 +67,7 @@ def _sixteen_bits(image: Any, layout: str) -> NDArray[Any]:
     high, low = "LB" if by_libtiff or (tags and tags.prefix == TiffImagePlugin.II) else "BL"
     upper = byte(high)
     in_planes = tags and tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == 2
-    if by_libtiff and in_planes and upper[..., :3].max() < _FEWEST_LEVELS:
+    if whole and by_libtiff and in_planes and upper[..., :3].max() < _FEWEST_LEVELS:
         # Here Pillow gives the high byte whatever it is told.
         raise ValueError(
             "its 16-bit colours lie in compressed planes, whose low bits cannot be read. "

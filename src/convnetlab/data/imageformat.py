@@ -33,6 +33,18 @@ class ImageFormat(Settings):
     value_range: tuple[float, float] | None = None
     """The values of black and white in images of more than 8 bits."""
     centre_crop: CentreCrop | None = None
+    whole_files: bool = False
+    """Whether no band, page or low bit may be dropped. The first release's models dropped them."""
+
+    def __eq__(self, other: object) -> bool:
+        """Formats that differ only in `whole_files` read alike all files that both read whole."""
+        return isinstance(other, ImageFormat) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[object, ...]:
+        return tuple(value for name, value in self if name != "whole_files")
 
     @model_validator(mode="after")
     def _check_range(self) -> Self:
