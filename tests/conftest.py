@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,6 +35,20 @@ def _write_folders(root, per_class=10, **options):
         (root / label).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(root / label / f"{number:03}.png")
     return root
+
+
+def _blobs(count, side=24, seed=0):
+    """Smooth pictures (N, H, W, 3), each unlike any other."""
+    coarse = np.random.default_rng(seed).integers(0, 256, (count, 6, 6, 3), dtype=np.uint8)
+    return np.stack([Image.fromarray(one).resize((side, side)) for one in coarse])
+
+
+def _write_images(root, images):
+    """Save each array or Pillow image under its path."""
+    for name, image in images.items():
+        (path := Path(root, name)).parent.mkdir(parents=True, exist_ok=True)
+        (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(path)
+    return Path(root)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -85,6 +100,16 @@ def fp32(monkeypatch):
 @pytest.fixture(scope="session")
 def stripes():
     return _stripes
+
+
+@pytest.fixture(scope="session")
+def blobs():
+    return _blobs
+
+
+@pytest.fixture(scope="session")
+def write_images():
+    return _write_images
 
 
 @pytest.fixture(scope="session")

@@ -36,7 +36,7 @@ def test_easy_photos_get_a_probe_that_learns_from_all_but_the_test_set(stripes):
     run = cnl.fit(stripes(20, side=64, noise=5))
     assert run.recipe.training is None
     assert run.metrics["accuracy"] == 1
-    assert run.record.cost["training_images"] == 48
+    assert run.record.cost["training_images"] == 60 - run.metrics["count"]
     assert [attempt.outcome for attempt in run.record.tried].count("Chosen.") == 1
 
 
@@ -98,7 +98,7 @@ def test_validation_images_join_only_after_they_have_served(hard_data, tiny):
     first, second = cnl.fit(hard_data, recipe), cnl.fit(spoiled, recipe)
     assert [row["epoch"] for row in first.history] == [1, 2, 3, 4, 5, 6]
     assert first.history[-1]["train_loss"] == second.history[-1]["train_loss"]
-    assert torch.equal(*(run.evidence.val_probabilities.argmax(1) for run in (first, second)))
+    assert torch.equal(*(run.evidence.held_out_probabilities.argmax(1) for run in (first, second)))
     assert not torch.equal(*(run.model.net[1][0].weight for run in (first, second)))
 
 
@@ -205,5 +205,6 @@ def test_a_first_look_serves_if_there_is_no_time_for_all_the_images(stripes, mon
     monkeypatch.setattr(probes, "_FIRST_LOOK", 30)
     monkeypatch.setattr("convnetlab.auto.contest.learn", hurried)
     run = cnl.fit(stripes(25, side=48, noise=10), budget=1000)
-    assert (run.metrics["accuracy"], run.record.cost["training_images"]) == (1, 30)
+    assert run.metrics["accuracy"] == 1
+    assert 30 <= run.record.cost["training_images"] <= 33  # each class's quota is rounded up
     assert not run.record.findings.suspect_labels

@@ -4,7 +4,7 @@ import torch
 from sklearn.calibration import calibration_curve
 
 import convnetlab as cnl
-from convnetlab.calibration import by_threshold, calibrate, fit_temperature, reliability
+from convnetlab.calibration import by_threshold, calibrate, confidence_bins, fit_temperature
 
 
 @pytest.mark.parametrize("planted", [0.4, 3])
@@ -58,9 +58,9 @@ def test_reliability_equals_scikit_learns():
     confidence = torch.rand(500)
     right = torch.rand(500) < confidence
     accuracies, means = calibration_curve(right, confidence, n_bins=10)
-    rows = reliability(confidence, right)
-    assert [row["accuracy"] for row in rows] == pytest.approx(accuracies)
-    assert [row["confidence"] for row in rows] == pytest.approx(means)
+    bins = confidence_bins(confidence)
+    assert [right[rows].double().mean() for rows in bins] == pytest.approx(accuracies)
+    assert [confidence[rows].mean() for rows in bins] == pytest.approx(means)
 
 
 def test_a_threshold_keeps_ties_together():

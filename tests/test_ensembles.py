@@ -16,6 +16,7 @@ def members(hard_data, tiny):
 def test_it_averages_probabilities_of_unlike_nets_and_is_a_run_like_any(members, hard_data):
     run, images = cnl.ensemble(members, out="all"), hard_data.test.images
     wanted = torch.stack([member.model(images).softmax(1) for member in members]).mean(0)
+    wanted = (wanted.log() / run.model.temperature).softmax(1)
     torch.testing.assert_close(cnl.load("all")(images).softmax(1), wanted)
     assert cnl.evaluate("all", hard_data)["accuracy"] == pytest.approx(
         run.metrics["accuracy"], abs=0.02
@@ -25,7 +26,8 @@ def test_it_averages_probabilities_of_unlike_nets_and_is_a_run_like_any(members,
 
     nested = cnl.ensemble(["all", members[0]])
     torch.testing.assert_close(
-        nested.model(images).softmax(1), (wanted + members[0].model(images).softmax(1)) / 2
+        (nested.model(images) * nested.model.temperature).softmax(1),
+        (wanted + members[0].model(images).softmax(1)) / 2,
     )
 
 
@@ -41,7 +43,7 @@ def test_members_may_read_files_at_different_sizes(photos, tiny):
     runs = [cnl.fit(cnl.load_data(photos, image_size=side), **tiny) for side in (12, 16)]
     run = cnl.ensemble(runs)
     assert run.model.input_size == (16, 16)
-    assert cnl.evaluate(run, photos)["count"] == 18
+    assert cnl.evaluate(run, photos)["count"] == run.metrics["count"]
 
 
 def test_runs_with_different_test_sets_are_refused(stripes, tiny):

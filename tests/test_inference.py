@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 import torch
+from PIL import Image
 
 import convnetlab as cnl
 
@@ -37,7 +38,9 @@ def test_seen_images_are_known_in_other_forms_or_the_data_is_refused(
 ):
     images, labels = stripes(10)
     run = cnl.fit((images[..., 0], labels), **tiny)
-    assert cnl.evaluate(run, (images[..., :1].repeat(3, 3), labels))["count"] == 6
+    assert (
+        cnl.evaluate(run, (images[..., :1].repeat(3, 3), labels))["count"] == run.metrics["count"]
+    )
     with pytest.raises(cnl.InputError, match="another size"):
         cnl.evaluate(stored_run, cnl.load_data(photos, image_size=12))
 
@@ -75,3 +78,18 @@ def test_leaks_in_a_given_split_are_counted_and_scored_apart(stripes, tiny):
         "count": 3,
         "accuracy_without": right[3:].double().mean().item(),
     }
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "L", "CMYK"])
+def test_a_pillow_image_gets_the_one_prediction_of_its_file(stored_run, photos, mode):
+    picture = Image.open(next((photos / "down").iterdir())).resize((30, 20)).convert(mode)
+    picture.save("picture.tif")
+    [wanted], [found] = cnl.predict(stored_run, "picture.tif"), cnl.predict(stored_run, picture)
+    assert found == wanted | {"path": "0"}
+    assert len(cnl.predict(stored_run, [picture, picture.resize((9, 50))])) == 2
+
+
+def test_files_that_are_passed_over_are_named(stored_run, photos, tmp_path, capsys):
+    (shutil.copytree(photos / "down", tmp_path / "new") / "scan.dcm").write_bytes(b"DICM")
+    assert len(cnl.predict(stored_run, "new")) == 30
+    assert "scan.dcm" in capsys.readouterr().err

@@ -10,7 +10,7 @@ from convnetlab.metrics import confusions, score, worst_mistakes
 def test_scores_equal_scikit_learns():
     labels = torch.multinomial(torch.tensor([0.8, 0.15, 0.05]), 300, replacement=True)
     predicted = torch.where(torch.rand(300) < 0.7, labels, torch.randint(3, (300,)))
-    found = score(predicted, labels, ("a", "b", "c"))
+    found = score(predicted, labels, ("a", "b", "c"), torch.arange(300))
     wilson = binomtest(int((predicted == labels).sum()), 300).proportion_ci(method="wilson")
     assert found["accuracy"] == sk.accuracy_score(labels, predicted)
     assert found["interval"] == pytest.approx(list(wilson))
@@ -27,7 +27,7 @@ def test_scores_equal_scikit_learns():
 
 
 def test_a_class_without_test_images_does_not_count():
-    found = score(torch.tensor([0, 2]), torch.tensor([0, 1]), ("a", "b", "c"))
+    found = score(torch.tensor([0, 2]), torch.tensor([0, 1]), ("a", "b", "c"), torch.arange(2))
     assert (found["balanced_accuracy"], found["by_class"][2]["recall"]) == (0.5, None)
 
 

@@ -32,7 +32,7 @@ def test_a_moved_run_predicts_the_same_offline(data, settings, monkeypatch):
 def test_a_run_records_its_split(stored_run, photos):
     record = json.loads((stored_run / "run.json").read_text())
     assert record["data"]["split"] == {k: list(v.names) for k, v in cnl.load_data(photos).items()}
-    assert record["format_version"] == 1
+    assert record["format_version"] == 2
 
 
 def test_a_run_is_replaced_only_on_request_and_other_files_stay(data, tiny, stored_run, tmp_path):
@@ -62,7 +62,7 @@ def test_a_damaged_file_is_named(stored_run, tmp_path, name):
 
 def test_a_run_from_a_newer_version_is_refused(stored_run, tmp_path):
     file = shutil.copytree(stored_run, tmp_path / "run") / "run.json"
-    file.write_text(json.dumps({"format_version": 2}))
+    file.write_text(json.dumps({"format_version": 3}))
     with pytest.raises(cnl.InputError, match="newer convnetlab"):
         cnl.load("run")
 

@@ -124,11 +124,6 @@ def test_a_runs_features_are_its_last_hidden_layer(stored_run, data):
     assert torch.equal(moved.net[1].features(pixels), source.net[1][:-1](source.net[0](pixels)))
 
 
-def test_test_images_that_the_source_has_seen_count_as_leaks(stored_run, photos):
-    run = cnl.fit(cnl.load_data(photos, split_seed=1), model=cnl.open_run(stored_run))
-    assert run.metrics["leaks"]["count"] >= 10
-
-
 def test_only_the_last_layers_are_fine_tuned_if_asked(stored_run, data):
     source = cnl.load(stored_run).net[1].state_dict().values()
     tuned = cnl.fit(data, model=stored_run, finetune_layers=2, epochs=1).model

@@ -6,6 +6,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from PIL.Image import Image
+
 from convnetlab import inference
 from convnetlab.attacks.campaign import Attack, attack
 from convnetlab.attacks.fooling import Fooling, fool
@@ -21,19 +23,20 @@ from convnetlab.device import Hardware
 from convnetlab.ensembles import combine
 from convnetlab.errors import ConvnetlabError, DivergedError, InputError
 from convnetlab.exporting import Export, check_export, export_onnx
-from convnetlab.files import StrPath, as_path, is_path, write_files
+from convnetlab.files import StrPath, as_path, is_path
 from convnetlab.inference import Prediction
 from convnetlab.metrics import Metrics
 from convnetlab.nets import NETS
 from convnetlab.nets.custom import UsersModel
 from convnetlab.pretrained import is_pretrained_name, load_pretrained
 from convnetlab.progress import quiet
+from convnetlab.provenance import without_known, without_leaks
 from convnetlab.recipe import Recipe, Table, merge, read_recipe
 from convnetlab.run import Results, Run, open_results, open_run
 from convnetlab.saliency.checks import MapCheck, check_maps
 from convnetlab.saliency.class_images import class_image
 from convnetlab.saliency.maps import explain
-from convnetlab.storing import fit_in_time, inspected, store
+from convnetlab.storing import add_report, fit_in_time, inspected, write_page
 from convnetlab.studies.plan import Plan, read_plan
 from convnetlab.studies.results import SUMMARY, Study, open_study
 from convnetlab.studies.running import check_study_folder, run_study
@@ -129,12 +132,13 @@ def load(run: StrPath, *, model: UsersModel | None = None, device: str = "cpu") 
 
 
 def predict(model: Model, images: Any, *, device: str = "auto") -> list[Prediction]:
-    """A label and its confidence for each image: in a file, a folder, a list of these or an array.
+    """Give each image a label and a confidence.
 
+    `images` is a file, a folder, a Pillow image, a list of any one of these, or an array.
     A model that is already loaded stays on its own device.
     """
     classifier = _resolve(model, device)
-    if is_path(images):
+    if is_path(images) or isinstance(images, Image):
         images = [images]
     elif isinstance(images, ImageSet):
         images = images.images
@@ -142,14 +146,21 @@ def predict(model: Model, images: Any, *, device: str = "auto") -> list[Predicti
         images = list(images)
         if all(map(is_path, images)):
             return inference.predict_files(classifier, images)
+        if all(isinstance(image, Image) for image in images):
+            return inference.predict_pictures(classifier, images)
     return inference.predict_array(classifier, images)
 
 
 def evaluate(
-    model: Model, data: Source | Splits, *, columns: Columns = None, device: str = "auto"
+    model: Model,
+    data: Source | Splits,
+    *,
+    columns: Columns = None,
+    group_by: str | None = None,
+    device: str = "auto",
 ) -> Metrics:
     """Scores on the data's test split or, if it has none, on its images that are new to the run."""
-    return inference.evaluate_on(_resolve(model, device), data, columns)
+    return inference.evaluate_on(_resolve(model, device), data, columns, group_by)
 
 
 def ensemble(
@@ -165,7 +176,9 @@ def ensemble(
         check_destination(as_path(out), overwrite=overwrite)
     run = combine([run if isinstance(run, Run) else open_run(run) for run in runs], select=select)
     if out is not None:
-        store(run, as_path(out), overwrite=overwrite, with_report=report)
+        run.save(out, overwrite=overwrite)
+        if report:
+            add_report(run, Hardware.choose())
     return run
 
 
@@ -199,9 +212,10 @@ def study(
     if executor and cluster:
         raise InputError("Give an executor or a cluster, not both.")
     with on_cluster(cluster, device) if cluster else nullcontext(executor) as workers:
-        result = run_study(plan, load_data(data), conditions, folder, workers)
+        splits = without_known(without_leaks(load_data(data)), plan.variants.values())
+        result = run_study(plan, splits, conditions, folder, workers)
     if folder and report:
-        _write_page(result, folder / REPORT)
+        write_page(result, folder / REPORT)
     return result
 
 
@@ -230,7 +244,9 @@ def report(
     if isinstance(source, Audit):
         subject, folder = source, None
     elif isinstance(source, Run | Study):
-        subject, folder = source, source.path
+        subject, folder = source, None if out else source.path
+        if out is None:
+            source.check_stored()
     else:
         folder = as_path(source)
         subject = open_study(folder) if (folder / SUMMARY).exists() else open_results(folder)
@@ -239,7 +255,7 @@ def report(
         raise InputError("Say which .html file the page goes to, as in out='page.html'.")
     if isinstance(subject, Results):
         subject = inspected(subject, folder, Hardware.choose(device), full=full)
-    return _write_page(subject, page)
+    return write_page(subject, page)
 
 
 def gather_settings(
@@ -248,6 +264,8 @@ def gather_settings(
     """The settings that the user gave, in whatever way, and their own module if they have one."""
     if isinstance(model, Run) and model.path is None:
         raise InputError("To start from a run, save it first: run.save(folder).")
+    if isinstance(model, Run):
+        model.check_stored()
     module = model if callable(model) else None
     model = str(model.path) if isinstance(model, Run) else str(model) if model else None
     changes = dict(settings) | ({"model": "custom" if module else model} if model else {})
@@ -261,13 +279,6 @@ def gather_settings(
     else:
         base = read_recipe(recipe) if recipe else {}
     return merge(base, changes), module
-
-
-def _write_page(subject: Results | Study | Audit, path: Path) -> Path:
-    from convnetlab.reports import page  # Matplotlib is slow to import
-
-    write_files({path: page(subject)})
-    return path
 
 
 def _resolve(model: Model, device: str) -> Classifier:

@@ -36,10 +36,12 @@ class Audit(Displayable):
     """A thumbnail for each of `findings.pictured`."""
     judge: str
     """The model that tested the labels, and how well it did."""
+    grouping: str
+    """Which groups the images come in, in words."""
 
     def summary(self) -> dict[str, object]:
         found = self.findings.model_dump(mode="json", exclude={"pictured"})
-        return found | {"count": self.count, "judge": self.judge}
+        return found | {"count": self.count, "judge": self.judge, "grouping": self.grouping}
 
     def __repr__(self) -> str:
         found = self.findings
@@ -53,9 +55,8 @@ class Audit(Displayable):
             "Classes with very few images": len(found.small_classes),
         }
         lines = (f"{what:30}{count:8,}" for what, count in counts.items())
-        return "\n".join(
-            [f"{self.name}: {self.count:,} images, {found.judged:,} labels tested", *lines]
-        )
+        title = f"{self.name}: {self.count:,} images, {found.judged:,} labels tested"
+        return "\n".join([title, *lines, self.grouping]).rstrip()
 
 
 def audit(data: Splits, listing: Listing | None, conditions: Conditions) -> Audit:
@@ -74,7 +75,7 @@ def audit(data: Splits, listing: Listing | None, conditions: Conditions) -> Audi
     )
     findings = findings.model_copy(update={"skipped": skipped, "unreadable": unreadable})
     pictures = thumbnails([one.images for one in shown], data.format)
-    return Audit(data.name, len(names), findings, pictures, judge)
+    return Audit(data.name, len(names), findings, pictures, judge, data.grouping())
 
 
 def _second_opinions(data: Splits, conditions: Conditions) -> tuple[Opinions, str]:

@@ -69,23 +69,16 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
     return max(best(0), min(1.0, best(1 / (len(labels) + 2))))
 
 
-def reliability(confidence: Tensor, right: Tensor) -> list[dict[str, float]]:
-    """Accuracy beside mean confidence, in each tenth of the scale that has any images."""
+def confidence_bins(confidence: Tensor) -> list[Tensor]:
+    """A mask for each tenth of the scale that has any images."""
     bins = (confidence * _BINS).long().clamp(max=_BINS - 1)
-    return [
-        {
-            "confidence": confidence[bins == number].double().mean().item(),
-            "accuracy": right[bins == number].double().mean().item(),
-            "count": int((bins == number).sum()),
-        }
-        for number in bins.unique()
-    ]
+    return [bins == number for number in bins.unique()]
 
 
 def calibration_error(confidence: Tensor, right: Tensor) -> float:
-    """The mean gap between confidence and accuracy, over the bins of `reliability`."""
-    rows = reliability(confidence, right)
-    return sum(abs(r["confidence"] - r["accuracy"]) * r["count"] for r in rows) / len(right)
+    """The mean gap between confidence and accuracy, over the `confidence_bins`."""
+    gaps = confidence.double() - right.double()
+    return sum(abs(gaps[rows].sum().item()) for rows in confidence_bins(confidence)) / len(right)
 
 
 def by_threshold(confidence: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:

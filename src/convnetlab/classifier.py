@@ -14,6 +14,7 @@ from convnetlab.augment import fixed_crops
 from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.mapped import chosen_portions
 from convnetlab.data.resizing import centre_cropped
+from convnetlab.data.seen import Seen
 from convnetlab.device import Hardware, at_least_fp32, repeatable
 from convnetlab.errors import InputError
 from convnetlab.freezing import copy_of, fast_copy
@@ -63,8 +64,8 @@ class Classifier(nn.Module):
         self.classes = tuple(classes)
         self.format = image_format
         self.framing = framing or Framing(image_format.size, image_format.size)
-        self.seen: Tensor | None = None
-        """The fingerprints of the images that helped to make it, where they are known."""
+        self.seen: Seen | None = None
+        """The images that helped to make it, where they are known."""
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("offsets", torch.zeros(len(classes)))
 

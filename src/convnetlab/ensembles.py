@@ -1,24 +1,36 @@
-"""Ensembles: the mean of the members' probabilities."""
+"""Ensembles: the calibrated mean of the members' probabilities."""
 
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import combinations
 from math import comb
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from convnetlab.classifier import Classifier, Committee
+from convnetlab.classifier import Classifier
+from convnetlab.data.seen import Seen
 from convnetlab.errors import InputError
+from convnetlab.evidence import Evidence
+from convnetlab.learn import calibrated_ensemble, ensemble_probabilities
 from convnetlab.metrics import score_with_leaks
 from convnetlab.pixels import as_bytes, as_float, resize, size_of, with_channels
-from convnetlab.run import Evidence, Record, Run, library_versions
+from convnetlab.run import Record, Run, library_versions
 from convnetlab.seeding import stream
 from convnetlab.thumbnails import rows_to_picture
 
 _SUBSETS = 100
 _COSTS_THAT_ADD = ("training_seconds", "parameters", "neurons", "multiply_adds")
+
+
+class _HeldOut(NamedTuple):
+    probabilities: list[Tensor]
+    """Of each run."""
+    labels: Tensor
+    ids: Tensor
+    groups: Tensor
 
 
 def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
@@ -28,16 +40,25 @@ def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
     if select:
         chosen = _select(runs)
         numbers = ", ".join(str(position + 1) for position in chosen)
-        notes = (f"Of {len(runs)} runs, the validation images favoured numbers {numbers}.",)
+        notes = (f"Of {len(runs)} runs, the held-out images favoured numbers {numbers}.",)
         runs = [runs[position] for position in chosen]
     lead = max(runs, key=lambda run: (run.model.input_size, run.model.format.channels))
     classes, image_format, labels = lead.model.classes, lead.model.format, lead.evidence.test_labels
-    members = Committee(copy.deepcopy(run.model).cpu() for run in runs)
+    shared = _shared_held_out(runs)
+    model = calibrated_ensemble(
+        [copy.deepcopy(run.model).cpu() for run in runs],
+        image_format,
+        shared.probabilities,
+        shared.labels,
+    )
+    if not len(shared.labels):
+        notes += ("The runs share no held-out images, so confidence is not calibrated.",)
     probabilities = torch.stack([run.evidence.test_probabilities for run in runs])
-    evidence = _pool_evidence(runs, lead, probabilities.mean(0))
+    evidence = _pool_evidence(runs, lead, model, shared)
 
-    leaked = evidence.leaked()
-    metrics = score_with_leaks(probabilities.mean(0), labels, classes, leaked)
+    metrics = score_with_leaks(
+        evidence.test_probabilities, labels, classes, evidence.test_groups, evidence.test_leaks
+    )
     metrics["members"] = [
         {"name": run.path.name if run.path else run.model_name, "accuracy": run.metrics["accuracy"]}
         for run in runs
@@ -59,7 +80,7 @@ def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
         findings=lead.record.findings,
         data=lead.record.data,
     )
-    return Run(record, evidence, Classifier(members, classes, image_format).eval())
+    return Run(record, evidence, model)
 
 
 def accuracy_by_members(probabilities: Tensor, labels: Tensor) -> list[dict[str, float]]:
@@ -94,22 +115,45 @@ def select_greedily(probabilities: Tensor, labels: Tensor) -> list[int]:
 
 
 def _select(runs: Sequence[Run]) -> list[int]:
-    labels = runs[0].evidence.val_labels
-    if not (len(labels) and _share(runs, "val")):
+    shared = _shared_held_out(runs)
+    if not len(shared.labels):
         raise InputError(
             "Selection needs validation images that no member trained on, and these runs share "
             "none. Fit them with the same --split-seed, or leave out --select."
         )
-    return select_greedily(torch.stack([run.evidence.val_probabilities for run in runs]), labels)
+    return select_greedily(torch.stack(shared.probabilities), shared.labels)
+
+
+def _shared_held_out(runs: Sequence[Run]) -> _HeldOut:
+    """The images that every run held out, with one label."""
+    places = [
+        {
+            key: row
+            for row, key in enumerate(
+                zip(e.held_out_ids.tolist(), e.held_out_labels.tolist(), strict=True)
+            )
+        }
+        for e in (run.evidence for run in runs)
+    ]
+    keys = [key for key in places[0] if all(key in own for own in places)]
+    rows = [torch.tensor([own[key] for key in keys], dtype=torch.int64) for own in places]
+    first = runs[0].evidence
+    return _HeldOut(
+        [run.evidence.held_out_probabilities[own] for run, own in zip(runs, rows, strict=True)],
+        *(c[rows[0]] for c in (first.held_out_labels, first.held_out_ids, first.held_out_groups)),
+    )
 
 
 def _check_alike(runs: Sequence[Run]) -> None:
     if len(runs) < 2:
         raise InputError("An ensemble needs two runs or more.")
-    formats = {(run.model.format.resize, run.model.format.value_range) for run in runs}
+    formats = {
+        (run.model.format.resize, run.model.format.value_range, run.model.format.background)
+        for run in runs
+    }
     if len({run.model.classes for run in runs}) > 1:
         raise InputError("The runs have different classes. Fit them on the same data.")
-    if not _share(runs, "test"):
+    if not _share_test_images(runs):
         raise InputError(
             "The runs have different test images, so one may have trained on another's. "
             "Fit them on the same data with the same --split-seed."
@@ -118,19 +162,21 @@ def _check_alike(runs: Sequence[Run]) -> None:
         raise InputError("The runs read images differently. Fit them with the same --resize.")
 
 
-def _share(runs: Sequence[Run], split: str) -> bool:
-    """Whether the runs have the same images in a split: by name, and by pixels where comparable."""
-    labels = {tuple(getattr(run.evidence, f"{split}_labels").tolist()) for run in runs}
-    names = {run.record.data.split[split] for run in runs}
-    pixels = {
-        (run.model.format, tuple(getattr(run.evidence, f"{split}_fingerprints").tolist()))
-        for run in runs
-    }
-    return len(labels) == len(names) == 1 and len(pixels) == len({run.model.format for run in runs})
+def _share_test_images(runs: Sequence[Run]) -> bool:
+    """Compare them by name and label, and by content as far as the runs' formats allow."""
+    labels = {tuple(run.evidence.test_labels.tolist()) for run in runs}
+    names = {run.record.data.split["test"] for run in runs}
+    contents: dict[object, set[tuple[int, ...]]] = {}
+    for run in runs:
+        is_by_name = run.knows_images_by_name()  # its groups are then hashes of decoded pixels
+        hashes = run.evidence.test_groups if is_by_name else run.evidence.test_ids
+        contents.setdefault(is_by_name and run.model.format, set()).add(tuple(hashes.tolist()))
+    return all(len(found) == 1 for found in (labels, names, *contents.values()))
 
 
-def _pool_evidence(runs: Sequence[Run], lead: Run, probabilities: Tensor) -> Evidence:
+def _pool_evidence(runs: Sequence[Run], lead: Run, model: Classifier, shared: _HeldOut) -> Evidence:
     own = lead.evidence
+    probabilities = ensemble_probabilities(model, [run.evidence.test_probabilities for run in runs])
     pictures = {
         row: picture
         for run in (*runs, lead)
@@ -146,18 +192,15 @@ def _pool_evidence(runs: Sequence[Run], lead: Run, probabilities: Tensor) -> Evi
         )
         for row in rows
     )
-    shared_val = _share(runs, "val")
-    val = torch.stack([run.evidence.val_probabilities for run in (runs if shared_val else [lead])])
-    kept = slice(None if shared_val else 0)
-    seen = [run.evidence.train_fingerprints for run in runs]
-    seen += [] if shared_val else [run.evidence.val_fingerprints for run in runs]
     return replace(
         own,
-        val_probabilities=val.mean(0)[kept],
-        val_labels=own.val_labels[kept],
-        val_fingerprints=own.val_fingerprints[kept],
+        held_out_probabilities=ensemble_probabilities(model, shared.probabilities),
+        held_out_labels=shared.labels,
+        held_out_ids=shared.ids,
+        held_out_groups=shared.groups,
         test_probabilities=probabilities,
-        train_fingerprints=torch.cat(seen).unique(),
+        test_leaks=torch.stack([run.evidence.test_leaks for run in runs]).any(0),
+        **Seen.union(run.evidence.seen() for run in runs).tensors(),
         pictured_rows=torch.tensor(rows, dtype=torch.int64),
         pictures=torch.cat([own.pictures[:0], *map(as_bytes, alike)]),
     )

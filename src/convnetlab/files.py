@@ -43,7 +43,8 @@ def shortened(name: str) -> str:
 
 def unused_path(path: Path) -> Path:
     """`path` if nothing is there, otherwise the first free one of `path-2`, `path-3`, ..."""
-    numbered = (path.with_name(f"{path.name}-{number}") for number in count(2))
+    stem, suffix = (path.stem, path.suffix) if path.is_file() else (path.name, "")
+    numbered = (path.with_name(f"{stem}-{number}{suffix}") for number in count(2))
     return path if not path.exists() else next(other for other in numbered if not other.exists())
 
 

@@ -21,6 +21,7 @@ class Suspect(Settings):
     suggested: str
     confidence: float
     """In the suggested class, of a model that had not learned from the image."""
+    split: str = "train"
 
 
 class Findings(Settings):
@@ -39,6 +40,10 @@ class Findings(Settings):
     small_classes: dict[str, int] = {}  # noqa: RUF012
     pictured: tuple[tuple[str, str, str], ...] = ()
     """The path, label and split of each image that has a thumbnail."""
+
+    def training_suspects(self) -> list[Suspect]:
+        """The labels that may be mended on a model's word, which a test label may not."""
+        return [suspect for suspect in self.suspect_labels if suspect.split != "test"]
 
 
 @dataclass(frozen=True)
@@ -65,19 +70,20 @@ def find(
 ) -> tuple[Findings, list[ImageSet]]:
     """The findings, and each image that they picture. `paths` run through all three splits."""
     sets = dict(data.items())
-    labels, pictures = (
-        torch.cat([getattr(s, k) for s in sets.values()]) for k in ("labels", "pictures")
+    labels, duplicates = (
+        torch.cat([getattr(s, k) for s in sets.values()]) for k in ("labels", "duplicate_ids")
     )
     places = [(split, row) for split, images in sets.items() for row in range(len(images))]
     names = [data.classes[label] for label in labels.tolist()]
 
-    families = sorted(_families(pictures), key=lambda rows: (-len(rows), paths[rows[0]]))
+    families = sorted(_families(duplicates), key=lambda rows: (-len(rows), paths[rows[0]]))
     conflicts = [rows for rows in families if len({names[row] for row in rows}) > 1]
     leaks = [rows for rows in families if len({places[row][0] for row in rows}) > 1]
     order = (opinions.of_label / opinions.confidence).argsort(stable=True)
     order = order[(opinions.answers != labels[opinions.rows])[order]][:most_suspects]
     doubted = opinions.rows[order].tolist()
-    shown = doubted[:_SUSPECTS_PICTURED]
+    shown = [row for row in doubted if row < len(data.pool)][:_SUSPECTS_PICTURED]
+    shown += [row for row in doubted if row >= len(data.pool)][: _SUSPECTS_PICTURED // 2]
     for kind in (conflicts, leaks, families):
         shown += [r for rows in kind[:_FAMILIES_PICTURED] for r in _spread(rows, names, places)]
     shown = list(dict.fromkeys(shown))
@@ -95,7 +101,13 @@ def find(
         conflicts=spelled(conflicts),
         leaks=spelled(leaks),
         suspect_labels=tuple(
-            Suspect(path=paths[row], label=names[row], suggested=data.classes[k], confidence=p)
+            Suspect(
+                path=paths[row],
+                label=names[row],
+                suggested=data.classes[k],
+                confidence=p,
+                split=places[row][0],
+            )
             for row, (k, p) in zip(doubted, answers, strict=True)
         ),
         judged=len(opinions.rows),
@@ -105,8 +117,8 @@ def find(
     return findings, [sets[s].take(slice(n, n + 1)) for s, n in (places[row] for row in shown)]
 
 
-def _families(pictures: Tensor) -> list[list[int]]:
-    _, kinds, sizes = pictures.unique(return_inverse=True, return_counts=True)
+def _families(duplicate_ids: Tensor) -> list[list[int]]:
+    _, kinds, sizes = duplicate_ids.unique(return_inverse=True, return_counts=True)
     rows, families = (sizes[kinds] > 1).nonzero()[:, 0], dict[int, list[int]]()
     for row, kind in zip(rows.tolist(), kinds[rows].tolist(), strict=True):
         families.setdefault(kind, []).append(row)

@@ -11,37 +11,49 @@ from convnetlab import auto, progress
 from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.data.mapped import chosen_portions, gather
+from convnetlab.data.seen import Seen
 from convnetlab.device import Hardware
+from convnetlab.evidence import Evidence
 from convnetlab.findings import SUSPECTS_IN_A_RUN, Findings, Opinions, find
 from convnetlab.learn import Learned
 from convnetlab.metrics import score_with_leaks, worst_mistakes
 from convnetlab.nets.base import Shape
 from convnetlab.nets.cost import layer_costs
-from convnetlab.run import DataRecord, Evidence, Record, Run, library_versions
+from convnetlab.provenance import without_known
+from convnetlab.run import DataRecord, Record, Run, library_versions
 from convnetlab.seeding import stream
 from convnetlab.thumbnails import rows_to_picture, thumbnails
 
-_SAMPLE_BYTES = 2**21
+_SAMPLE_BYTES, _FEWEST_SAMPLES = 2**21, 32
 _MISTAKES_EXPLAINED = 4
 
 
 def fit_run(given: Mapping[str, Any], data: Splits, conditions: Conditions) -> Run:
     sizes = ", ".join(f"{len(images):,} {split}" for split, images in data.items())
     progress.say(f"{data.name}: {len(data.classes)} classes; images: {sizes}")
+    if grouping := data.grouping():
+        progress.say(grouping)
+    offered, data = len(data.test), without_known(data, auto.named_recipes(given))
     started = time.perf_counter()
     choice = auto.choose(given, data, conditions)
     learned, seconds = choice.learned, time.perf_counter() - started
 
     probabilities, cost = examine(learned, data.test)
-    findings, shown = _findings(learned, data, probabilities)
+    findings, shown = _findings(learned, data)
     evidence = _evidence(learned, data, probabilities, shown)
+    metrics = score_with_leaks(
+        probabilities, data.test.labels, data.classes, evidence.test_groups, evidence.test_leaks
+    )
+    if left_out := offered - len(data.test):
+        metrics["left_out"] = left_out
+        metrics["leaks"]["count"] += left_out
     record = Record(
         **dict(learned.blueprint),
         seed=conditions.seed,
         versions=library_versions(),
         notes=choice.notes,
         tried=choice.tried,
-        metrics=score_with_leaks(probabilities, data.test.labels, data.classes, evidence.leaked()),
+        metrics=metrics,
         cost=cost | {"training_seconds": seconds},
         history=learned.history,
         findings=findings,
@@ -50,6 +62,7 @@ def fit_run(given: Mapping[str, Any], data: Splits, conditions: Conditions) -> R
             counts={split: len(images) for split, images in data.items()},
             train_class_counts=learned.counts.tolist(),
             split={split: images.names for split, images in data.items()},
+            grouping=grouping,
         ),
     )
     return Run(record, evidence, learned.model.cpu())
@@ -76,34 +89,34 @@ def examine(learned: Learned, test: ImageSet) -> tuple[Tensor, dict[str, Any]]:
     }
 
 
-def _findings(learned: Learned, data: Splits, on_test: Tensor) -> tuple[Findings, list[ImageSet]]:
+def _findings(learned: Learned, data: Splits) -> tuple[Findings, list[ImageSet]]:
+    """Test labels are not judged: mending those that the model disputes would flatter it."""
     rows, held_out = learned.held_out
-    test_rows = torch.arange(len(data.test)) + len(data.pool)
-    parts = [
-        Opinions.of(rows, held_out, data.pool.labels[rows]),
-        Opinions.of(test_rows, on_test, data.test.labels),
-    ]
-    return find(data, Opinions.joined(parts), data.pool.names + data.test.names, SUSPECTS_IN_A_RUN)
+    opinions = Opinions.of(rows, held_out, data.pool.labels[rows])
+    return find(data, opinions, data.pool.names + data.test.names, SUSPECTS_IN_A_RUN)
 
 
 def _evidence(
     learned: Learned, data: Splits, probabilities: Tensor, shown: list[ImageSet]
 ) -> Evidence:
-    test, seen = data.test, [data.train.fingerprints]
-    seen.append(test.fingerprints[torch.isin(test.pictures, data.pool.pictures)])
-    seen += [m.model.seen for m in (learned, *learned.members) if m.model.seen is not None]
+    pool, test, leaks, (rows, held_out) = data.pool, data.test, data.leaks(), learned.held_out
+    leaked = Seen(torch.cat([test.ids[leaks], test.fingerprints[leaks]]))
+    seen = Seen.union([Seen.of(pool), leaked, *(m.model.seen for m in (learned, *learned.members))])
     mistakes = worst_mistakes(probabilities, test.labels)[:_MISTAKES_EXPLAINED]
-    sample_size = min(500, max(16, _SAMPLE_BYTES // test.images[0].numel()))
+    sample_size = min(500, max(_FEWEST_SAMPLES, _SAMPLE_BYTES // test.images[0].numel()))
     sample = torch.randperm(len(test), generator=stream(0, "report sample"))[:sample_size]
     pictured = rows_to_picture(probabilities, test.labels)
     return Evidence(
-        val_probabilities=learned.val_probabilities(data),
-        val_labels=data.val.labels,
-        val_fingerprints=data.val.fingerprints,
+        held_out_probabilities=held_out,
+        held_out_labels=pool.labels[rows],
+        held_out_ids=pool.ids[rows],
+        held_out_groups=pool.group_ids[rows],
         test_probabilities=probabilities,
         test_labels=test.labels,
-        test_fingerprints=test.fingerprints,
-        train_fingerprints=torch.cat(seen),
+        test_ids=test.ids,
+        test_groups=test.group_ids,
+        test_leaks=leaks,
+        **seen.tensors(),
         pictured_rows=pictured,
         pictures=thumbnails(chosen_portions(test.images, pictured), data.format, len(pictured)),
         finding_pictures=thumbnails([one.images for one in shown], data.format),

@@ -1,28 +1,30 @@
 """Using a model on new images."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from math import prod
 from pathlib import Path
 from typing import Any, TypedDict
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from convnetlab import progress
 from convnetlab.classifier import Classifier
 from convnetlab.data.arrays import array_to_bytes, as_image_array
 from convnetlab.data.bulk import decode_all
-from convnetlab.data.decode import IMAGE_SUFFIXES
-from convnetlab.data.folders import image_files
-from convnetlab.data.imageset import ImageSet, Splits
+from convnetlab.data.decode import IMAGE_SUFFIXES, convert
+from convnetlab.data.folders import images_and_others
+from convnetlab.data.imageset import ID_COLUMNS, ImageSet, Splits
 from convnetlab.data.labels import label_positions
 from convnetlab.data.loading import load_for_scoring
+from convnetlab.data.seen import Seen
 from convnetlab.data.sources import Columns, Source
 from convnetlab.errors import InputError, some
 from convnetlab.files import StrPath, as_path
 from convnetlab.metrics import Metrics, score_with_leaks
-from convnetlab.pixels import as_bytes, as_float, size_of, with_channels
+from convnetlab.pixels import size_of
 
 _PIXELS_AT_ONCE = 2**25  # files are read in portions, so that memory does not grow with them
 
@@ -81,6 +83,15 @@ def predict_array(model: Classifier, images: Any) -> list[Prediction]:
     return _predictions(model, pixels, [str(row) for row in range(len(pixels))])
 
 
+def predict_pictures(model: Classifier, pictures: Sequence[Image.Image]) -> list[Prediction]:
+    """Read Pillow's images, of any mode and size, as their files would be read."""
+    shape, value_range = (*model.input_size, model.format.channels), model.format.value_range
+    # A copy, since decoding would shrink a JPEG that the caller has not loaded yet.
+    arrays = (convert(picture.copy(), model.format).as_bytes(value_range) for picture in pictures)
+    pixels = torch.from_numpy(np.stack([np.broadcast_to(array, shape) for array in arrays]))
+    return _predictions(model, pixels.movedim(3, 1), [str(row) for row in range(len(pixels))])
+
+
 def find_images(places: Iterable[StrPath]) -> tuple[list[Path], set[Path]]:
     """The files at or below these places, and those of them that were named themselves."""
     paths, named = [], set()
@@ -90,53 +101,65 @@ def find_images(places: Iterable[StrPath]) -> tuple[list[Path], set[Path]]:
         if not place.is_dir():
             paths.append(place)
             named.add(place)
-        elif found := image_files(place):
-            paths += found
-        else:
-            raise InputError(f"There are no images in {place}.")
+            continue
+        found, others = images_and_others(place)
+        reasons = some([f"{path} ({reason})" for path, reason in others.items()])
+        if not found:
+            raise InputError(f"There are no images in {place}{f', only {reasons}' * bool(others)}.")
+        if others:
+            progress.warn(f"Passed over {len(others):,} of the files: {reasons}.")
+        paths += found
     if not paths:
         raise InputError("Give at least one image or folder.")
     return paths, named
 
 
-def evaluate_on(model: Classifier, data: Source | Splits, columns: Columns) -> Metrics:
-    images = images_to_score(model, data, columns)
+def evaluate_on(
+    model: Classifier, data: Source | Splits, columns: Columns, group_by: str | None
+) -> Metrics:
+    images, leaks = _images_to_score(model, data, columns, group_by)
     probabilities = model.probabilities(images.images)
-    return score_with_leaks(probabilities, images.labels, model.classes, _seen(model, images))
+    return score_with_leaks(probabilities, images.labels, model.classes, images.group_ids, leaks)
 
 
-def images_to_score(model: Classifier, data: Source | Splits, columns: Columns) -> ImageSet:
-    """The data's own test split or, if it has none, all its images that the model has not seen."""
+def _images_to_score(
+    model: Classifier, data: Source | Splits, columns: Columns, group_by: str | None
+) -> tuple[ImageSet, Tensor]:
+    """The data's own test split or else its images that are new to the model, and their leaks."""
     if isinstance(data, Splits | ImageSet):
-        images = data.test if isinstance(data, Splits) else data
+        if group_by is not None:
+            raise InputError("This data is loaded already. Give group_by to load_data.")
         _check_read_alike(model, data)
-        names = [images.classes[label] for label in images.labels.tolist()]
-        labels = label_positions(names, model.classes)
-        return ImageSet(images.images, labels, model.classes, images.names)
-    images, is_test_split = load_for_scoring(data, model.classes, model.format, columns)
-    seen = _seen(model, images)
-    if is_test_split or not seen.any() or seen.all():
-        return images
-    progress.say(f"Leaving out {int(seen.sum()):,} images that helped to make the model.")
-    return images.take(~seen)
+        given, is_test_split = data.test if isinstance(data, Splits) else data, True
+        labels = label_positions([given.classes[n] for n in given.labels.tolist()], model.classes)
+        images = ImageSet(given.images, labels, model.classes, given.names)
+        images.with_ids(**{name: getattr(given, name) for name in ID_COLUMNS})
+    else:
+        images, is_test_split = load_for_scoring(
+            data, model.classes, model.format, columns, group_by
+        )
+    seen = model.seen or Seen()
+    leaks = seen.recognises(images, model.format.channels)
+    if not is_test_split and leaks.any() and not leaks.all():
+        progress.say(
+            f"Leaving out {int(leaks.sum()):,} images that helped to make the model, "
+            "or that share a picture or a group with those."
+        )
+        images, leaks = images.take(~leaks), leaks[~leaks]
+    if group_by is None and not (columns or {}).get("group"):
+        images.with_ids(group_ids=seen.groups_of(images))
+    return images, leaks
 
 
-def images_to_attack(model: Classifier, place: str, columns: Columns) -> ImageSet:
+def images_to_attack(
+    model: Classifier, place: str, columns: Columns, group_by: str | None
+) -> ImageSet:
     """As `evaluate` would choose them; or one file, with the model's answer as its label."""
     path = as_path(place)
     if path.suffix.lower() not in IMAGE_SUFFIXES or path.is_dir():
-        return images_to_score(model, place, columns)
+        return _images_to_score(model, place, columns, group_by)[0]
     _, image = read_images(model, [path], {path})
     return ImageSet(image, model.logits(image).argmax(1), model.classes, (path.name,))
-
-
-def _seen(model: Classifier, images: ImageSet) -> Tensor:
-    if model.seen is None:
-        return torch.zeros(len(images), dtype=torch.bool)
-    if images.images.shape[1] != model.format.channels:
-        pixels = with_channels(as_float(images.images), model.format.channels)
-        images = replace(images, images=as_bytes(pixels))
-    return torch.isin(images.fingerprints, model.seen)
 
 
 def _check_read_alike(model: Classifier, data: Splits | ImageSet) -> None:

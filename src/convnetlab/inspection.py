@@ -8,14 +8,18 @@ from convnetlab.attacks.budget import LEVEL
 from convnetlab.attacks.campaign import robustness_curve
 from convnetlab.blueprint import Blueprint
 from convnetlab.device import Hardware
+from convnetlab.evidence import Inspection
 from convnetlab.freezing import copy_of
 from convnetlab.pixels import as_bytes
-from convnetlab.run import Inspection, Run
+from convnetlab.run import Run
 from convnetlab.saliency.maps import explain
+
+FEWEST_FOR_A_CURVE = 30
 
 _LEVELS = (0, 1, 2, 4, 8)
 _EXPLAINED = 4  # of the right predictions, and of the wrong ones
 _SHARE_OF_THE_FIT = 0.08
+_CHEAP_MULTIPLY_ADDS = 30e6
 _PASSES_AN_IMAGE = 15  # typical for the quick attack, since most images fall early
 
 
@@ -52,6 +56,11 @@ def inspect(run: Run, hardware: Hardware, *, full: bool = False) -> Inspection:
     )
 
 
+def has_curve(inspection: Inspection) -> bool:
+    """Whether enough images were attacked to speak of an accuracy, or all that were asked for."""
+    return inspection.standing.shape[1] >= FEWEST_FOR_A_CURVE or bool(inspection.full)
+
+
 def seconds_to_inspect(run: Run) -> float:
     """A generous guess, for the quick form."""
     maps = 2 * _EXPLAINED * (3 if saliency_method(run.record) == "gradcam" else 150)
@@ -60,9 +69,12 @@ def seconds_to_inspect(run: Run) -> float:
 
 
 def _quick_count(run: Run) -> int:
-    passes = run.record.cost["passes"]
-    affordable = int(_SHARE_OF_THE_FIT * passes / _PASSES_AN_IMAGE)
-    return max(8 if passes > 500 else 4, min(affordable, 200))
+    """Enough images for a curve if that is cheap, and otherwise a few for the pictures."""
+    cost = run.record.cost
+    affordable = int(_SHARE_OF_THE_FIT * cost["passes"] / _PASSES_AN_IMAGE)
+    if cost["multiply_adds"] < _CHEAP_MULTIPLY_ADDS:
+        affordable = max(affordable, FEWEST_FOR_A_CURVE)
+    return min(affordable, 200) if affordable >= FEWEST_FOR_A_CURVE else _EXPLAINED + 2
 
 
 def saliency_method(blueprint: Blueprint) -> str:

@@ -13,6 +13,7 @@ from convnetlab.blueprint import Blueprint
 from convnetlab.calibration import calibrate, fit_temperature
 from convnetlab.classifier import Classifier, Committee
 from convnetlab.conditions import Conditions
+from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.data.splitting import assign_folds
 from convnetlab.errors import InputError
@@ -100,7 +101,9 @@ def judged(learned: Learned, recipe: Recipe, data: Splits) -> Learned:
     for judge, rows in learned.judges:
         logits.append(blueprint.around(judge).logits(data.pool.take(rows).images))
     rows = torch.cat([rows for _, rows in learned.judges])
-    held_out = _calibrate(model, recipe, torch.cat(logits), data.pool.labels[rows], learned.counts)
+    is_fair = ~torch.isin(data.pool.ids[rows], data.known_ids)
+    rows, fair_logits = rows[is_fair], torch.cat(logits)[is_fair]
+    held_out = _calibrate(model, recipe, fair_logits, data.pool.labels[rows], learned.counts)
     return replace(learned, model=model, blueprint=blueprint, held_out=HeldOut(rows, held_out))
 
 
@@ -109,10 +112,10 @@ def together(members: Sequence[Learned], data: Splits) -> Learned:
     rows = members[0].held_out.rows
     for member in members:
         rows = rows[torch.isin(rows, member.held_out.rows)]
-    logits = _log_mean([member.held_out.of(rows) for member in members])
-    temperature = fit_temperature(logits, data.pool.labels[rows])
-    model = Classifier(Committee(member.model for member in members), data.classes, data.format)
-    model.to(members[0].model.temperature.device).eval().temperature.fill_(temperature)
+    held_out = [member.held_out.of(rows) for member in members]
+    model = calibrated_ensemble(
+        [member.model for member in members], data.format, held_out, data.pool.labels[rows]
+    )
     blueprint = Blueprint(
         classes=data.classes,
         image_format=data.format,
@@ -123,12 +126,29 @@ def together(members: Sequence[Learned], data: Splits) -> Learned:
         model,
         blueprint,
         members[0].history,
-        HeldOut(rows, (logits / temperature).softmax(1)),
+        HeldOut(rows, ensemble_probabilities(model, held_out)),
         torch.stack([member.counts for member in members]).amax(0),
         min(member.passes for member in members),
         sum(member.seconds for member in members),
         members=tuple(members),
     )
+
+
+def calibrated_ensemble(
+    members: Sequence[Classifier],
+    image_format: ImageFormat,
+    held_out: Sequence[Tensor],
+    labels: Tensor,
+) -> Classifier:
+    """Average the members, and fit a temperature to their probabilities for held-out images."""
+    model = Classifier(Committee(members), members[0].classes, image_format)
+    model.temperature.fill_(fit_temperature(_log_mean(held_out), labels))
+    return model.to(members[0].temperature.device).eval()
+
+
+def ensemble_probabilities(ensemble: Classifier, of_members: Sequence[Tensor]) -> Tensor:
+    """What an ensemble answers, given what its members do."""
+    return (_log_mean(of_members) / ensemble.temperature.item()).softmax(1)
 
 
 def prepare(recipe: Recipe, data: Splits, conditions: Conditions) -> tuple[Blueprint, Classifier]:
@@ -149,7 +169,9 @@ def _probe(recipe: Recipe, data: Splits, conditions: Conditions, first_val: int)
     blueprint, model = prepare(recipe, data, conditions)
     images = data.pool if recipe.sample.use_val else data.train
     head = _fit_head(model, recipe, images, conditions.seed, len(data.train))
-    logits, labels, rows = head.logits, images.labels[head.rows], head.rows
+    is_fair = ~torch.isin(images.ids[head.rows], data.known_ids)
+    logits, rows = head.logits[is_fair], head.rows[is_fair]
+    labels = images.labels[rows]
     if not recipe.sample.use_val:
         unseen = _unseen_val(data)
         logits = torch.cat([logits, _probe_logits(model, data.val).cpu()[unseen]])
@@ -207,8 +229,9 @@ def _in_folds(recipe: Recipe, data: Splits, conditions: Conditions, first_val: i
 
 
 def _unseen_val(data: Splits) -> Tensor:
-    """A split that the user gave may hold copies of training images, which prove nothing."""
-    return (~torch.isin(data.val.pictures, data.train.pictures)).nonzero()[:, 0]
+    """The validation images that prove something: a given split may share groups with training."""
+    is_seen = torch.isin(data.val.group_ids, data.train.group_ids)
+    return (~is_seen & ~torch.isin(data.val.ids, data.known_ids)).nonzero()[:, 0]
 
 
 def _fit_head(

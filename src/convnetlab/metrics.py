@@ -9,35 +9,45 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from convnetlab.calibration import calibration_error
-from convnetlab.stats import wilson_interval
+from convnetlab.stats import accuracy_interval
 
 Metrics = dict[str, Any]
 History = list[dict[str, float]]
 """Loss and accuracy along a run, on plain training images and on held-out ones."""
 
 
-def score(predicted: Tensor, labels: Tensor, classes: tuple[str, ...]) -> Metrics:
+def accuracy_of(right: Tensor, groups: Tensor) -> Metrics:
+    """The share of images that are right, with a 95% interval that counts their groups."""
+    return {
+        "accuracy": int(right.sum()) / len(right),
+        "interval": list(accuracy_interval(right.numpy(), groups.numpy())),
+        "count": len(right),
+        "groups": len(groups.unique()),
+    }
+
+
+def score(predicted: Tensor, labels: Tensor, classes: tuple[str, ...], groups: Tensor) -> Metrics:
     """Accuracy with its 95% interval, what to compare it with, and the results by class."""
     right = predicted == labels
     counts, hits, claims = (
         values.bincount(minlength=len(classes)).tolist()
         for values in (labels, labels[right], predicted)
     )
+    members = labels.argsort(stable=True).split(counts)
     by_class: list[Metrics] = [
         {
             "class": name,
             "count": count,
             "recall": hit / count if count else None,
-            "interval": list(wilson_interval(hit, count)) if count else None,
+            "interval": accuracy_of(right[rows], groups[rows])["interval"] if count else None,
             "precision": hit / claim if claim else None,
         }
-        for name, count, hit, claim in zip(classes, counts, hits, claims, strict=True)
+        for name, count, hit, claim, rows in zip(
+            classes, counts, hits, claims, members, strict=True
+        )
     ]
     recalls = [row["recall"] for row in by_class if row["count"]]
-    return {
-        "accuracy": sum(hits) / len(labels),
-        "interval": list(wilson_interval(sum(hits), len(labels))),
-        "count": len(labels),
+    return accuracy_of(right, groups) | {
         "balanced_accuracy": sum(recalls) / len(recalls),
         "majority_baseline": max(counts) / len(labels),
         "classes": list(classes),
@@ -46,15 +56,16 @@ def score(predicted: Tensor, labels: Tensor, classes: tuple[str, ...]) -> Metric
 
 
 def score_with_leaks(
-    probabilities: Tensor, labels: Tensor, classes: tuple[str, ...], leaked: Tensor
+    probabilities: Tensor, labels: Tensor, classes: tuple[str, ...], groups: Tensor, leaked: Tensor
 ) -> Metrics:
-    """`leaked` marks the images of which the model has seen a copy."""
+    """`leaked` marks the images of which the model has seen a copy, or another of the group."""
     confidence, predicted = probabilities.max(1)
-    right = (predicted == labels)[~leaked]
-    without = int(right.sum()) / len(right) if len(right) else None
-    return score(predicted, labels, classes) | {
-        "calibration_error": round(calibration_error(confidence, predicted == labels), 3),
-        "leaks": {"count": int(leaked.sum()), "accuracy_without": without},
+    right = predicted == labels
+    clean = None if leaked.all() else accuracy_of(right[~leaked], groups[~leaked])
+    return score(predicted, labels, classes, groups) | {
+        "calibration_error": round(calibration_error(confidence, right), 3),
+        "leaks": {"count": int(leaked.sum()), "accuracy_without": clean and clean["accuracy"]},
+        "without_leaks": clean,
     }
 
 

@@ -1,12 +1,32 @@
 """Messages and progress bars, all on standard error."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import IO, Any, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+class _StandardError:
+    """Standard error as it is now. If no one reads it any more, the work still goes on."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(sys.stderr, name)
+
+    def write(self, text: str) -> None:
+        with suppress(OSError, ValueError, AttributeError):  # broken, closed or None
+            sys.stderr.write(text)
+            sys.stderr.flush()
+
+    def flush(self) -> None:
+        pass
+
+
+console = Console(
+    file=cast(IO[str], _StandardError()), markup=False, highlight=False, emoji=False, soft_wrap=True
+)
 
 
 def say(message: str) -> None:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, Self
 
 import tomli_w
-import torch
 from pydantic import Field, ValidationError, model_validator
 from torch import Tensor
 
 from convnetlab.blueprint import Blueprint
+from convnetlab.caveats import headline
 from convnetlab.classifier import Classifier
 from convnetlab.data.imageset import SPLITS
 from convnetlab.destination import (
@@ -28,16 +28,17 @@ from convnetlab.destination import (
     locate,
 )
 from convnetlab.errors import InputError
+from convnetlab.evidence import Evidence, Inspection, name_ids
 from convnetlab.files import StrPath, as_path
 from convnetlab.findings import Findings
-from convnetlab.metrics import Metrics
+from convnetlab.metrics import Metrics, accuracy_of
 from convnetlab.nets.custom import UsersModel
 from convnetlab.notebook import Displayable
 from convnetlab.recipe import Part, Recipe
 from convnetlab.settings import Settings
 from convnetlab.tensorfiles import UNREADABLE, checksum, read_tensors, tensor_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _METRICS = {"accuracy", "interval", "count", "balanced_accuracy", "majority_baseline", "leaks"}
 _COSTS = {"passes", "training_seconds", "parameters", "neurons", "multiply_adds"}
@@ -51,6 +52,8 @@ class DataRecord(Settings):
     """Of the images that the model learned from."""
     split: dict[str, tuple[str, ...]]
     """The names of the images in each split."""
+    grouping: str = ""
+    """Which groups the images came in, in words."""
 
 
 class Attempt(Settings):
@@ -103,58 +106,6 @@ class Record(Blueprint):
         return Blueprint(**{name: getattr(self, name) for name in Blueprint.model_fields})
 
 
-@dataclass(frozen=True, eq=False)
-class Evidence:
-    """What reports and ensembles need of the data, so that they can do without it."""
-
-    val_probabilities: Tensor
-    val_labels: Tensor
-    val_fingerprints: Tensor
-    test_probabilities: Tensor
-    test_labels: Tensor
-    test_fingerprints: Tensor
-    train_fingerprints: Tensor
-    """With those of the test images' near copies, and of all that a source run had seen."""
-    pictured_rows: Tensor
-    """The test images that `pictures` shows: some from each cell of the confusion matrix."""
-    pictures: Tensor
-    finding_pictures: Tensor
-    """One for each of the record's `findings.pictured`."""
-    sample_rows: Tensor
-    """The test images that `samples` holds at full size: a random few, to attack and explain."""
-    samples: Tensor
-    mistake_rows: Tensor
-    """The same for the worst mistakes."""
-    mistakes: Tensor
-
-    def seen(self) -> Tensor:
-        """The fingerprints of the images that helped to make the model."""
-        return torch.cat([self.train_fingerprints, self.val_fingerprints])
-
-    def leaked(self) -> Tensor:
-        """Which test images are copies of those."""
-        return torch.isin(self.test_fingerprints, self.seen())
-
-
-@dataclass(frozen=True, eq=False)
-class Inspection:
-    """Saliency maps and attacks on a run's sample. It can be made again from the run."""
-
-    full: Tensor
-    levels: Tensor
-    """Budgets, in levels of 255."""
-    standing: Tensor
-    """(levels, images): which are still classified rightly."""
-    explained: Tensor
-    explained_rows: Tensor
-    maps: Tensor
-    original: Tensor
-    """One image that was fooled, or none."""
-    adversarial: Tensor
-    probabilities: Tensor
-    """For it, before and after."""
-
-
 @dataclass(eq=False, repr=False)
 class Results(Displayable):
     """A run without its model."""
@@ -169,6 +120,13 @@ class Results(Displayable):
         return self.record.metrics
 
     @property
+    def held_out(self) -> Metrics | None:
+        """The accuracy in validation or cross-validation, if any image could be held out."""
+        evidence = self.evidence
+        right = evidence.held_out_probabilities.argmax(1) == evidence.held_out_labels
+        return accuracy_of(right, evidence.held_out_groups) if len(right) else None
+
+    @property
     def history(self) -> list[dict[str, float]]:
         return self.record.history
 
@@ -176,6 +134,10 @@ class Results(Displayable):
     def recipe(self) -> Recipe | None:
         """None for an ensemble."""
         return Recipe.restore(self.record.recipe) if self.record.recipe else None
+
+    def knows_images_by_name(self) -> bool:
+        """Whether it stems from format version 1, which had names and pixels' hashes but no ids."""
+        return self.evidence.test_ids[:1].equal(name_ids(self.record.data.split["test"][:1]))
 
     def recipe_text(self) -> str:
         """TOML that makes this model again. An ensemble of separate runs has none."""
@@ -190,7 +152,8 @@ class Results(Displayable):
         return recipe["model"] if recipe else f"ensemble of {len(self.record.members)}"
 
     def __repr__(self) -> str:
-        accuracy, (low, high) = self.metrics["accuracy"], self.metrics["interval"]
+        first = headline(self.metrics)
+        accuracy, (low, high) = first["accuracy"], first["interval"]
         what = f"{self.model_name} on {self.record.data.name}"
         return (
             f"{type(self).__name__}({what}: {accuracy:.1%}, 95% interval {low:.1%} to {high:.1%})"
@@ -211,13 +174,19 @@ class Run(Results):
         self.path = as_path(folder)
         return self.path
 
+    def check_stored(self) -> None:
+        """Refuse to use its folder if another run has taken its place there."""
+        if self.path:
+            check_holds(self.path, self.record)
+
     def files(self) -> dict[str, str | bytes]:
         parts = {WEIGHTS: self.model.state_dict(), EVIDENCE: vars(self.evidence)}
         checksums = {name: checksum(tensors) for name, tensors in parts.items()}
+        # Whichever version it was read from, it is written in the current one.
+        stored = {"checksums": checksums, "format_version": FORMAT_VERSION}
+        self.record = self.record.model_copy(update=stored)
         return {
-            RECORD: self.record.model_copy(update={"checksums": checksums}).model_dump_json(
-                indent=1
-            ),
+            RECORD: self.record.model_dump_json(indent=1),
             **{name: tensor_bytes(tensors) for name, tensors in parts.items()},
             RECIPE: self.recipe_text(),
             INSPECTION: tensor_bytes(vars(self.inspection)) if self.inspection else b"",
@@ -234,8 +203,13 @@ def open_results(folder: StrPath) -> Results:
         problem = f"{folder} has no {RECORD}" if folder.exists() else f"There is no folder {folder}"
         raise InputError(f"{problem}. Give a folder that `convnetlab fit` made.")
     record = read_versioned(locate(folder, RECORD), Record)
+    if record.format_version == 1:
+        record = _with_splits_of_suspects(record)
     with _reading(locate(folder, EVIDENCE)) as path:
-        results = Results(record, Evidence(**_tensors_in(path, record)))
+        tensors, is_first = _tensors_in(path, record), record.format_version == 1
+        names = record.data.split
+        evidence = Evidence.from_version_1(tensors, names) if is_first else Evidence(**tensors)
+        results = Results(record, evidence)
     with suppress(*UNREADABLE, TypeError):  # it is then made again
         results.inspection = Inspection(**read_tensors(locate(folder, INSPECTION)).tensors)
     return results
@@ -263,6 +237,16 @@ def open_run(folder: StrPath, model: UsersModel | None = None) -> Run:
     )
 
 
+def check_holds(folder: Path, record: Record) -> None:
+    """Refuse a folder in which the run of this record has been replaced."""
+    stored = locate(folder, RECORD)
+    if not stored.exists() or read_versioned(stored, Record).checksums != record.checksums:
+        raise InputError(
+            f"{folder} no longer holds this run. Save it anew with run.save(folder) or, to use "
+            "the run that is there now, give the folder."
+        )
+
+
 def read_versioned(path: Path, kind: type[Part]) -> Part:
     with _reading(path):
         content = json.loads(path.read_text("utf-8-sig"))
@@ -274,6 +258,16 @@ def read_versioned(path: Path, kind: type[Part]) -> Part:
 def library_versions() -> dict[str, str]:
     found = {name: version(name) for name in ("convnetlab", "torch", "timm")}
     return found | {"python": platform.python_version()}
+
+
+def _with_splits_of_suspects(record: Record) -> Record:
+    splits = {name: split for split, names in record.data.split.items() for name in names}
+    suspects = tuple(
+        suspect.model_copy(update={"split": splits.get(suspect.path, "train")})
+        for suspect in record.findings.suspect_labels
+    )
+    findings = record.findings.model_copy(update={"suspect_labels": suspects})
+    return record.model_copy(update={"findings": findings})
 
 
 def _tensors_in(path: Path, record: Record) -> dict[str, Tensor]:

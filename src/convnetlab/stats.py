@@ -4,12 +4,12 @@ from math import sqrt
 from statistics import NormalDist
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 CONFIDENCE = 0.95
 
 
-def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
+def wilson_interval(successes: float, trials: float) -> tuple[float, float]:
     """Wilson's 95% interval for a proportion. It holds up near 0 and 1 and for few trials."""
     z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
     centre = (successes + z**2 / 2) / (trials + z**2)
@@ -19,16 +19,50 @@ def wilson_interval(successes: float, trials: int) -> tuple[float, float]:
     return low, high
 
 
-def effect_interval(differences: ArrayLike, comparisons: int = 1) -> tuple[float, float]:
+def accuracy_interval(right: ArrayLike, groups: ArrayLike | None = None) -> tuple[float, float]:
+    """A 95% interval for the share of images that are right, where they may come in groups.
+
+    It is Wilson's, for the number of independent images that would say as much (Kish's design
+    effect). That lies between the number of groups and the number of images.
+    """
+    hits = np.asarray(right, float)
+    count, share = len(hits), float(hits.mean())
+    members = _numbered(groups, count)
+    sizes = np.bincount(members)
+    if len(sizes) == count:
+        return wilson_interval(float(hits.sum()), count)
+    size = float(sizes @ sizes) / count  # that of a random image's group
+    spread = np.square(np.bincount(members, hits - share)).sum() * count / max(count - size, 1)
+    # Few mistakes say little of how they cluster, so half a group that fails whole is assumed.
+    effect = (spread + size**2 / 2) / (count * share * (1 - share) + size / 2)
+    effective = max(count - size + 1, size) / min(max(effect, 1), size)  # estimating costs a group
+    return wilson_interval(share * effective, effective)
+
+
+def group_means(values: ArrayLike, groups: ArrayLike | None) -> NDArray[np.float64]:
+    """Replace the last axis, of images, by one of groups with the same mean and its true noise.
+
+    Each group counts by its size (the linearised ratio estimator).
+    """
+    table = np.asarray(values, float)
+    members = _numbered(groups, table.shape[-1])
+    mean, count = table.mean(-1, keepdims=True), members.max() + 1
+    sums = np.apply_along_axis(lambda row: np.bincount(members, row), -1, table - mean)
+    return mean + sums * count / len(members)
+
+
+def effect_interval(
+    differences: ArrayLike, comparisons: int = 1, groups: ArrayLike | None = None
+) -> tuple[float, float]:
     """An interval for the mean of paired differences in correctness, (seeds, test images).
 
-    Seeds and images are both samples, so this is a two-way random-effects analysis, with
-    Satterthwaite's degrees of freedom. Bonferroni's correction makes all of `comparisons`
-    intervals hold together with 95% confidence. One seed says nothing of seed noise.
+    Seeds and images, or their `groups`, are both samples, so this is a two-way random-effects
+    analysis, with Satterthwaite's degrees of freedom. Bonferroni's correction makes all of
+    `comparisons` intervals hold together with 95% confidence. One seed says nothing of seed noise.
     """
     from scipy.special import stdtrit
 
-    table = np.asarray(differences, float)
+    table = group_means(differences, groups)
     seeds, images = table.shape
     if seeds < 2 or images < 2:
         return -1.0, 1.0
@@ -42,3 +76,7 @@ def effect_interval(differences: ArrayLike, comparisons: int = 1) -> tuple[float
     freedom = variance**2 / (from_seeds**2 / (seeds - 1) + from_images**2 / (images - 1))
     margin = stdtrit(freedom, 1 - (1 - CONFIDENCE) / (2 * comparisons)) * sqrt(variance)
     return max(-1.0, float(mean - margin)), min(1.0, float(mean + margin))
+
+
+def _numbered(groups: ArrayLike | None, count: int) -> NDArray[np.intp]:
+    return np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]

@@ -1,5 +1,6 @@
 """Making a run in its folder, with its report, within any budget."""
 
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from math import inf
@@ -7,16 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from convnetlab import auto, clock, progress
+from convnetlab.audit import Audit
 from convnetlab.auto.contest import SECONDS_TO_CLOSE
 from convnetlab.conditions import Conditions
 from convnetlab.data.imageset import Splits
-from convnetlab.destination import INSPECTION, REPORT, check_destination, claim, commit, deposit
+from convnetlab.destination import INSPECTION, REPORT, check_destination, claim, commit
 from convnetlab.device import Hardware
 from convnetlab.errors import InputError
 from convnetlab.files import unused_path, write_files
 from convnetlab.fitting import fit_run
 from convnetlab.inspection import inspect, seconds_to_inspect
-from convnetlab.run import Results, Run, open_run
+from convnetlab.run import Results, Run, check_holds, open_run
+from convnetlab.studies.results import Study
 from convnetlab.tensorfiles import tensor_bytes
 
 
@@ -44,22 +47,39 @@ def fit_in_time(
         with claim(out, job) as checkpoints:
             check_destination(out, overwrite=overwrite)  # now that no one else can write there
             run = fit_run(given, load(), replace(conditions, checkpoints=checkpoints))
-            files = _files(run, conditions.hardware, with_report=with_report)
             try:
                 check_destination(out, overwrite=overwrite)
             except InputError:
                 progress.warn(f"{out} was taken in the meantime, so the run goes beside it.")
-                out = unused_path(out)
-                deposit(out, files, overwrite=False)
+                run.save(unused_path(out))
             else:
-                commit(out, files)
-    run.path = out
+                commit(out, run.files())
+                run.path = out
+        if with_report:
+            add_report(run, conditions.hardware)
     return run
 
 
-def store(run: Run, folder: Path, *, overwrite: bool, with_report: bool) -> None:
-    deposit(folder, _files(run, Hardware.choose(), with_report=with_report), overwrite=overwrite)
-    run.path = folder
+def add_report(run: Run, hardware: Hardware) -> None:
+    """Write the page of a run that is saved already, so that no failure here can lose it."""
+    assert run.path
+    try:
+        if seconds_to_inspect(run) + SECONDS_TO_CLOSE < clock.seconds_left():
+            inspected(run, run.path, hardware, full=False)
+        check_holds(run.path, run.record)
+        write_page(run, run.path / REPORT)
+    except Exception as error:
+        progress.warn(
+            f"The run is saved, but its report failed ({type(error).__name__}: {error}). "
+            f"To try again: convnetlab report {shlex.quote(str(run.path))}"
+        )
+
+
+def write_page(subject: Results | Study | Audit, path: Path) -> Path:
+    from convnetlab.reports import page  # Matplotlib is slow to import
+
+    write_files({path: page(subject)})
+    return path
 
 
 def inspected(results: Results, folder: Path | None, hardware: Hardware, *, full: bool) -> Results:
@@ -71,21 +91,12 @@ def inspected(results: Results, folder: Path | None, hardware: Hardware, *, full
     run = results if isinstance(results, Run) else open_run(folder or "")
     try:
         run.inspection = inspect(run, hardware, full=full)
-    except InputError as error:
+    except (InputError, RuntimeError, MemoryError) as error:
         if full:
             raise
         progress.warn(f"The report goes without saliency and attacks. {error}")
         return run
     if folder:
+        check_holds(folder, run.record)
         write_files({folder / INSPECTION: tensor_bytes(vars(run.inspection))})
     return run
-
-
-def _files(run: Run, hardware: Hardware, *, with_report: bool) -> dict[str, str | bytes]:
-    if not with_report:
-        return run.files()
-    from convnetlab.reports import page  # Matplotlib is slow to import
-
-    if seconds_to_inspect(run) + SECONDS_TO_CLOSE < clock.seconds_left():
-        inspected(run, None, hardware, full=False)
-    return run.files() | {REPORT: page(run)}

@@ -93,10 +93,10 @@ def test_the_cache_may_be_deleted_in_use_and_is_not_changed_through_the_data(fol
 
 
 def test_what_was_used_longest_ago_makes_room(folder, tmp_path, monkeypatch, decoded):
-    monkeypatch.setenv("CONVNETLAB_CACHE_GB", "0.00007")  # two entries
+    monkeypatch.setenv("CONVNETLAB_CACHE_GB", "0.00011")  # two entries, and the miniatures of both
     for size in (15, 16, 15, 17, 500):
         cnl.load_data(folder, image_size=size)
-    assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*.cache")) <= 70_000
+    assert sum(path.stat().st_size for path in (tmp_path / "cache").rglob("*.cache")) <= 110_000
     for size, is_kept in ((15, True), (16, False)):
         decoded.clear()
         cnl.load_data(folder, image_size=size)
@@ -140,3 +140,34 @@ def test_only_its_own_files_are_deleted(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("CONVNETLAB_CACHE_GB", "0.00005")
     cnl.load_data(folder)
     assert len(list(shelf.iterdir())) == 3
+
+
+def test_it_is_refreshed_where_a_mapped_file_cannot_be_deleted(folder, decoded, monkeypatch):
+    """As on Windows."""
+    held, (entry,) = cnl.load_data(folder), (folder.parent / "cache").rglob("*.cache")
+
+    def refusing(operation):
+        def refuse(*paths, **options):
+            if entry in paths:
+                raise PermissionError(13, "The file is in use")
+            return operation(*paths, **options)
+
+        return refuse
+
+    for name in ("unlink", "replace"):
+        monkeypatch.setattr(type(entry), name, refusing(getattr(type(entry), name)))
+    Image.new("RGB", (16, 16), "blue").save(folder / "down" / "new.png")
+    changed = content(cnl.load_data(folder))
+    decoded.clear()
+    assert content(cnl.load_data(folder)) == changed != content(held)
+    assert not decoded
+
+
+def test_at_another_size_too_only_new_files_are_decoded(folder, decoded, monkeypatch):
+    cnl.load_data(folder, image_size=20)
+    Image.new("RGB", (16, 16), "blue").save(folder / "down" / "new.png")
+    decoded.clear()
+    found = content(cnl.load_data(folder, image_size=20))
+    assert set(decoded) == {"new.png"}
+    monkeypatch.setenv("CONVNETLAB_CACHE_GB", "0")
+    assert found == content(cnl.load_data(folder, image_size=20))

@@ -13,7 +13,7 @@ def labels_by_name(images):
 
 def test_each_image_has_its_folders_label_and_its_own_pixels(photos):
     data = cnl.load_data(photos)
-    assert [len(images) for _, images in data.items()] == [66, 6, 18]
+    assert len({name for _, images in data.items() for name in images.names}) == 90
     for _, images in data.items():
         assert all(name.startswith(f"{label}/") for name, label in labels_by_name(images).items())
         assert torch.equal(images.images[3], cnl.read_image(photos / images.names[3]))
@@ -25,7 +25,8 @@ def test_the_only_held_out_folder_is_the_test_set(tmp_path, write_folders, held_
     write_folders(tmp_path / "set" / held_out, per_class=2, seed=1)
     data = cnl.load_data("set")
     assert [name.split("/")[0] for name in data.test.names] == [held_out] * 6
-    assert len(data.val) == 3
+    assert len(data.pool) == 30
+    assert data.val.class_counts().all()
 
 
 def test_three_given_splits_are_kept(tmp_path, write_folders):

@@ -58,7 +58,7 @@ def test_offline_it_says_which_files_to_put_where(server, tmp_path):
         cnl.load_data("cifar10")
     assert str(folder) in str(refusal.value)
     (folder / "set.tar.gz").write_bytes(server.content)
-    assert len(cnl.load_data("cifar10").test) == 18
+    assert sum(len(images) for _, images in cnl.load_data("cifar10").items()) == 90
 
 
 def test_digits_need_no_download():

@@ -1,18 +1,17 @@
+import shutil
 from itertools import product
+from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 
 import convnetlab as cnl
-from convnetlab.data.listing import Example
-from convnetlab.data.splitting import (
-    assign_folds,
-    assign_splits,
-    inseparable_units,
-    stratified_subset,
-)
+from convnetlab.data.grouping import Clues, find_groups
+from convnetlab.data.splitting import assign_folds, assign_splits, stratified_subset
 
 
 def numbered(pictures, labels):
@@ -21,16 +20,100 @@ def numbered(pictures, labels):
     return cnl.ImageSet(images, torch.tensor(labels), tuple(map(str, range(max(labels) + 1))))
 
 
-@given(st.lists(st.integers(3, 200), min_size=2, max_size=5), st.integers(0, 99))
-def test_each_class_gives_its_share(sizes, seed):
-    labels = np.repeat(range(len(sizes)), sizes).tolist()
-    splits = assign_splits(
-        numbered(range(len(labels)), labels), [Example("", "")] * len(labels), seed
+def split(images, groups=None, seed=0):
+    groups = groups or [None] * len(images)
+    found = find_groups(
+        Clues(images.ids, images.fingerprints, images.labels, images.images, groups)
     )
+    images.with_ids(group_ids=found.group_ids)
+    return assign_splits(np.full(len(images), "train"), images.labels, found, seed)
+
+
+def places(data):
+    """Each file's split, by its name without the class."""
+    return {n.rpartition("/")[2]: split for split, images in data.items() for n in images.names}
+
+
+@given(st.lists(st.integers(3, 60), min_size=2, max_size=5), st.integers(0, 99))
+def test_each_class_is_in_each_split_and_keeps_most_for_learning(sizes, seed):
+    labels = np.repeat(range(len(sizes)), sizes)
+    splits = split(numbered(range(len(labels)), labels.tolist()), seed=seed)
     for label, size in enumerate(sizes):
-        own = splits[np.array(labels) == label].tolist()
-        assert own.count("test") == max(1, round(0.2 * size))
-        assert own.count("val") == max(1, round(0.1 * (size - own.count("test"))))
+        own = splits[labels == label].tolist()
+        assert set(own) == {"train", "val", "test"}
+        assert own.count("test") <= size / 2
+
+
+def test_a_fifth_is_for_testing_and_a_tenth_of_the_rest_for_validation():
+    splits = split(numbered(range(20_000), [0, 1] * 10_000)).tolist()
+    assert binomtest(splits.count("test"), 20_000, 0.2).pvalue > 0.01
+    assert binomtest(splits.count("val"), 20_000, 0.08).pvalue > 0.01
+
+
+def test_a_large_set_holds_out_no_more_than_is_of_use():
+    splits = split(numbered(range(120_000), [0, 1] * 60_000)).tolist()
+    assert 7_300 < splits.count("test") < 10_300
+    assert 1_400 < splits.count("val") < 2_100
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_image_keeps_its_split_whatever_happens_to_the_others(seed, blobs, write_images):
+    images, rng = blobs(160, seed=seed), np.random.default_rng(seed)
+    folder = write_images("set", {f"{'ab'[n % 2]}/{n}.png": images[n] for n in range(150)})
+    before, paths = places(cnl.load_data(folder)), rng.permutation(sorted(folder.glob("*/*")))
+    for path in paths[:5]:
+        path.rename(folder / {"a": "b", "b": "a"}[path.parent.name] / path.name)
+    for path in paths[5:10]:
+        path.unlink()
+    write_images(folder, {f"a/{n}.png": images[n] for n in range(150, 160)})
+    after = places(cnl.load_data(folder))
+    assert {name: after[name] for name in before if name in after}.items() <= before.items()
+
+
+def test_a_named_group_keeps_its_split_as_its_images_come_and_go(blobs, write_images):
+    names = [f"{'ab'[n // 5 % 2]}/p{n // 5}_{n % 5}.png" for n in range(400)]
+    folder = write_images("set", dict(zip(names, blobs(400, side=8), strict=True)))
+    before = places(cnl.load_data(folder, group_by=r"p\d+"))
+    for path in folder.glob("*/*_[01].png"):
+        path.unlink()
+    assert places(cnl.load_data(folder, group_by=r"p\d+")).items() <= before.items()
+
+
+@pytest.mark.parametrize("reading", [{"image_size": 9}, {"image_size": 40, "resize": "crop"}])
+def test_splits_and_groups_do_not_depend_on_the_decoded_size(reading, blobs, write_images):
+    images = {f"{'ab'[n % 2]}/{n}.png": image for n, image in enumerate(blobs(60))}
+    images |= {name.replace("/", "/x"): image[:, ::-1] for name, image in images.items()}
+    usual, other = (cnl.load_data(write_images("set", images), **how) for how in ({}, reading))
+    assert places(usual) == places(other)
+    assert usual.test.ids.equal(other.test.ids)
+    assert usual.test.group_ids.equal(other.test.group_ids)
+
+
+def test_splits_depend_on_neither_names_nor_order(photos, stripes):
+    renamed = shutil.copytree(photos, "renamed")
+    for number, path in enumerate(sorted(Path(renamed).glob("*/*"), reverse=True)):
+        path.rename(path.with_name(f"x{number}.png"))
+    images, labels = stripes(30)
+    for pair in ((photos, renamed), ((images, labels), (images[::-1], labels[::-1]))):
+        one, other = (set(cnl.load_data(source).test.fingerprints.tolist()) for source in pair)
+        assert one == other
+
+
+def test_test_images_have_no_say_in_the_format(blobs, write_images):
+    grey = {
+        f"train/{n % 2}/{n}.png": image[..., 0].astype(np.uint16) * 4
+        for n, image in enumerate(blobs(40))
+    }
+    odd = blobs(40, side=32, seed=1)
+    bright = {
+        f"test/0/{n}.png": image[..., 0].astype(np.uint16) * 257 for n, image in enumerate(odd)
+    }
+    coloured = {f"test/1/{n}.png": image for n, image in enumerate(odd)}
+    found = cnl.load_data(write_images("set", grey | bright | coloured)).format
+    assert (found.size, found.channels, found.value_range) == ((24, 24), 1, (0, 1023))
+    arrays = {"x_train": blobs(40) / 255, "x_test": blobs(40, seed=1) * 9.0}
+    data = cnl.load_data(arrays | {"y_train": [0, 1] * 20, "y_test": [0, 1] * 20})
+    assert data.train.images.max() == 255
 
 
 @given(
@@ -42,10 +125,8 @@ def test_each_class_gives_its_share(sizes, seed):
 )
 def test_copies_and_groups_stay_on_one_side(rows):
     pictures, labels, groups = zip(*rows, strict=True)
-    examples = [Example("", "", group=group) for group in groups]
     images = numbered(pictures, labels)
-    images.knowing(units=inseparable_units(images.pictures, groups))
-    splits, folds = assign_splits(images, examples, 0), assign_folds(images, 3, 0)
+    splits, folds = split(images, groups), assign_folds(images, 3, 0)
     for keys, parts in product((pictures, groups), (splits, folds.tolist())):
         sides = {(key, part) for key, part in zip(keys, parts, strict=True) if key is not None}
         assert len(sides) == len(set(keys) - {None})

@@ -12,11 +12,14 @@ from convnetlab.reports.advice import advise
 def test_a_runs_figures_show_its_numbers(stored_run):
     run = cnl.open_run(stored_run)
     figures = run.figures()
-    assert {"accuracy", "reliability", "confusion", "saliency", "robustness"} <= figures.keys()
+    assert {"accuracy", "reliability", "confusion", "saliency"} <= figures.keys()
     assert all(isinstance(figure, Figure) for figure in figures.values())
     held_out = figures["accuracy"].axes[0].lines[1].get_ydata()
     assert list(held_out) == [row["val_accuracy"] for row in run.history]
-    assert sum(int(text.get_text()) for text in figures["confusion"].axes[0].texts) == 18
+    assert (
+        sum(int(text.get_text()) for text in figures["confusion"].axes[0].texts)
+        == run.metrics["count"]
+    )
 
 
 def test_names_stay_text_in_a_notebook(stripes, tiny):

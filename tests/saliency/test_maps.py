@@ -105,7 +105,14 @@ def spot():
         torch.rand(240, 3, 32, 32, generator=torch.Generator()) / 4,
     )
     images[torch.arange(240), labels, 5:11, 21:27] = 1
-    return cnl.load_data((images, labels))
+    parts = {"train": slice(192), "test": slice(192, None)}
+    return cnl.load_data(
+        {
+            f"{k}_{split}": v[rows]
+            for split, rows in parts.items()
+            for k, v in (("x", images), ("y", labels))
+        }
+    )
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from convnetlab.gradients.arguments import Classes, as_classes, as_pixels, class
 from convnetlab.gradients.engine import Engine
 from convnetlab.notebook import Displayable
 from convnetlab.seeding import stream
-from convnetlab.stats import wilson_interval
+from convnetlab.stats import accuracy_interval
 
 Search = Callable[[Hunt, int], None]
 
@@ -64,11 +64,12 @@ class Attack(Displayable):
     def robust_accuracy(self) -> float:
         return self.robust.cpu().double().mean().item()
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, groups: Tensor | None = None) -> dict[str, Any]:
+        """The accuracies, with an interval that counts any `groups` that the images come in."""
         return {
             "clean_accuracy": self.clean_accuracy,
             "robust_accuracy": self.robust_accuracy,
-            "interval": wilson_interval(int(self.robust.sum()), len(self.images)),
+            "interval": accuracy_interval(self.robust.cpu(), groups),
             "success_rate": self.success.cpu().double().mean().item(),
             "count": len(self.images),
             "masked_gradients": self.masked_gradients,

@@ -11,7 +11,7 @@ from convnetlab.data.imageset import Splits
 from convnetlab.errors import InputError
 from convnetlab.recipe import Recipe
 
-__all__ = ["Choice", "check_settings", "choose"]
+__all__ = ["Choice", "check_settings", "choose", "named_recipes"]
 
 MEMBERS = "members"
 
@@ -30,6 +30,13 @@ def check_settings(given: Mapping[str, Any]) -> None:
             errors.append(error)
     if len(errors) == len(models):
         raise min(errors, key=lambda error: "does not apply" in str(error))
+
+
+def named_recipes(given: Mapping[str, Any]) -> list[Recipe]:
+    """The recipes whose models the settings name, before they are suited to any data."""
+    if MEMBERS in given:
+        return _members(given)
+    return [] if given.get("model", "auto") == "auto" else [Recipe(**given)]
 
 
 def choose(given: Mapping[str, Any], data: Splits, conditions: Conditions) -> Choice:

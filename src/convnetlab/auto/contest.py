@@ -17,6 +17,12 @@ from convnetlab.run import Attempt
 SECONDS_TO_CLOSE = 2
 """For the page and for saving."""
 
+CANDIDATE_FAILURES = (
+    *(clock.OutOfTimeError, UnavailableError, TooLargeError, DivergedError),
+    *(RuntimeError, MemoryError),  # PyTorch's, such as running out of a GPU's memory
+)
+"""What ends one candidate, and not the search."""
+
 _SECONDS_TO_START = 1
 _FEWEST_STEPS = 10
 
@@ -51,14 +57,19 @@ class Contest:
         data, self.failure = data or self.data, None
         try:
             entry = self._record(name, recipe, self._learn_in_time(recipe, data), data)
-        except (clock.OutOfTimeError, UnavailableError, TooLargeError, DivergedError) as error:
+        except CANDIDATE_FAILURES as error:
+            cause = str(error).strip().partition("\n")[0] or type(error).__name__
+            failure = ConvnetlabError(f"{name} failed: {cause}")
+            self.failure = (
+                error.with_traceback(None) if isinstance(error, ConvnetlabError) else failure
+            )
             is_late = isinstance(error, clock.OutOfTimeError)
-            why = "It would not fit the budget." if is_late else str(error)
-            self.failure = error
+            why = "It would not fit the budget." if is_late else cause
             self._entries.append(Attempt(name=name, outcome=why))
             progress.say(f"Passed over {name}. {why}")
             return None
-        progress.say(f"{name}: {1 - entry.error:.1%} of {len(entry.rows):,} held-out images")
+        score = f"{1 - entry.error:.1%} of {len(entry.rows):,} held-out images"
+        progress.say(f"{name}: {score if len(entry.rows) else 'no image is left to judge it on'}")
         return entry
 
     def reframed(self, entry: Entry, name: str, recipe: Recipe) -> Entry:

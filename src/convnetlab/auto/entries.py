@@ -11,6 +11,7 @@ from convnetlab.calibration import class_weights
 from convnetlab.data.imageset import Splits
 from convnetlab.learn import Learned
 from convnetlab.recipe import Recipe
+from convnetlab.stats import group_means
 
 
 @dataclass(eq=False)
@@ -51,10 +52,11 @@ class Entry:
     def lead_over(self, other: "Entry") -> float:
         """By how many standard errors its loss is lower, on the images that both held out."""
         rows = self.shared_rows(other)
-        if len(rows) < 2:
+        groups = self.data.pool.group_ids[rows]
+        if len(groups.unique()) < 2:
             return 0.0
-        gains = other.losses(rows) - self.losses(rows)
-        return (gains.mean() / (gains.std() / len(rows) ** 0.5 + 1e-9)).item()
+        gains = group_means((other.losses(rows) - self.losses(rows)).numpy(), groups.numpy())
+        return float(gains.mean() / (gains.std(ddof=1) / len(gains) ** 0.5 + 1e-9))
 
     def _truth(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         labels = self.data.pool.labels[rows]

@@ -1,7 +1,7 @@
 """The order in which candidates are tried: the cheap first, the dear only if there is cause."""
 
 from convnetlab import clock, progress
-from convnetlab.auto.contest import Contest
+from convnetlab.auto.contest import CANDIDATE_FAILURES, Contest
 from convnetlab.auto.entries import Entry
 from convnetlab.auto.pilot import Pilot, fly_pilot, pretraining_may_help
 from convnetlab.auto.probes import MOBILENET, RESNET, Probes
@@ -44,7 +44,9 @@ class _Ladder:
             probes.attempt(MOBILENET, 224 if probes.best else 128, lead=1)
         probes.vary_the_head()
         if probes.best and not (probes.is_unusual and probes.leave_much):
-            if probes.leave_much:
+            if not len(probes.best.rows):
+                self.contest.note("With too few images to compare models, the usual best is used.")
+            elif probes.leave_much:
                 self.contest.note("Nothing suggests that training would beat frozen features.")
             else:
                 self.contest.note("Frozen features leave too few errors for training to pay.")
@@ -155,7 +157,11 @@ class _Ladder:
         is_behind = self.probes.best and entry.error > _PROBE_IN_REACH * self.probes.best.error
         if not (recipe["flip"] or recipe["translate"]) or seconds > spare or is_behind:
             return entry
-        averaged = self.contest.reframed(entry, f"{entry.name}, with TTA", recipe.change(tta=True))
+        try:
+            name, with_tta = f"{entry.name}, with TTA", recipe.change(tta=True)
+            averaged = self.contest.reframed(entry, name, with_tta)
+        except CANDIDATE_FAILURES:
+            return entry
         return (
             averaged
             if averaged.lead_over(entry) > 2 and averaged.error < entry.error - 0.005

@@ -5,7 +5,7 @@ from math import sqrt
 from typing import NamedTuple
 
 from convnetlab import clock, progress
-from convnetlab.auto.contest import Contest
+from convnetlab.auto.contest import CANDIDATE_FAILURES, Contest
 from convnetlab.calibration import class_weights
 from convnetlab.data.imageset import Splits
 from convnetlab.data.splitting import assign_folds
@@ -45,7 +45,7 @@ def fly_pilot(contest: Contest, *, fine: bool = False) -> Pilot | None:
     try:
         with progress.quiet():
             model = learn(Recipe(**(_FINE if fine else _COARSE)), data, contest.conditions).model
-    except clock.OutOfTimeError:
+    except CANDIDATE_FAILURES:
         return None
     plain, mirrored = (
         (model.sweep(model, images).argmax(1) == held.labels).double()

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 import convnetlab
 from convnetlab.cli import options as o
-from convnetlab.cli import output, probing
+from convnetlab.cli import output, predictions_table, probing
 from convnetlab.errors import InputError
 from convnetlab.files import as_path, check_writable
 
@@ -63,6 +63,7 @@ def fit(
     resize: o.Resize = "stretch",
     split_seed: o.SplitSeed = 0,
     columns: o.Columns = None,
+    group_by: o.GroupBy = None,
 ) -> None:
     """Train a classifier, and save it with a report. An interrupted one goes on."""
     started = time.monotonic() - _SECONDS_TO_START_AND_END
@@ -75,7 +76,7 @@ def fit(
     from convnetlab.train.team import current_team
 
     given, _ = api.gather_settings(recipe, model, o.settings(changes, epochs))
-    reading = o.reading(image_size, resize, split_seed, columns)
+    reading = o.reading(image_size, resize, split_seed, columns, group_by)
     job = ascii((data, given, reading, seed))
     with data_parallel(device) as hardware:
         if hardware is None:
@@ -111,13 +112,14 @@ def check(
     resize: o.Resize = "stretch",
     split_seed: o.SplitSeed = 0,
     columns: o.Columns = None,
+    group_by: o.GroupBy = None,
 ) -> None:
     """Find unreadable files, copies, leaks and likely wrong labels. It changes nothing."""
     if out and out.suffix.lower() not in {".html", ".htm"}:
         raise InputError(f"Give --out an .html file, not {out}.")
     if not no_report:
         check_writable(out.parent if out else Path("checks"))
-    reading = o.reading(image_size, resize, split_seed, columns)
+    reading = o.reading(image_size, resize, split_seed, columns, group_by)
     found = convnetlab.check(data, seed=seed, device=device, **reading)
     document = found.summary()
     text = output.audit_text(str(found), document)
@@ -137,16 +139,19 @@ def predict(
     out: Annotated[
         Path | None, Option(metavar="FILE.csv", parser=as_path, help="Write a table.")
     ] = None,
+    overwrite: Annotated[
+        bool, Option("--overwrite", help="Replace a table that was changed.")
+    ] = False,
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
     """Label images."""
     if out:
-        output.check_predictions_file(out)
+        predictions_table.check_replaceable(out, overwrite=overwrite)
     predictions = convnetlab.predict(run, images, device=device)
     text = output.predictions_text(predictions)
     if out:
-        output.write_predictions(out, predictions)
+        out = predictions_table.write(out, predictions, overwrite=overwrite)
         text = f"Wrote {len(predictions):,} predictions to {out}"
     output.show(predictions, text, as_json=as_json)
 
@@ -158,9 +163,12 @@ def evaluate(
     device: o.Device = "auto",
     as_json: o.Json = False,
     columns: o.Columns = None,
+    group_by: o.GroupBy = None,
 ) -> None:
     """Score a run on the data's test split or, if it has none, on the images new to the run."""
-    metrics = convnetlab.evaluate(run, data, columns=o.pairs(columns, "--column"), device=device)
+    metrics = convnetlab.evaluate(
+        run, data, columns=o.pairs(columns, "--column"), group_by=group_by, device=device
+    )
     output.show(metrics, output.scores_text(metrics), as_json=as_json)
 
 
@@ -193,6 +201,7 @@ def study(
     resize: o.Resize = "stretch",
     split_seed: o.SplitSeed = 0,
     columns: o.Columns = None,
+    group_by: o.GroupBy = None,
 ) -> None:
     """Find out whether a change helps: compare variants of a recipe over seeds."""
     from convnetlab import api
@@ -209,7 +218,9 @@ def study(
     checked = read_plan(
         plan, api.gather_settings(None, model, o.settings(changes, epochs))[0], seeds
     )
-    splits = convnetlab.load_data(data, **o.reading(image_size, resize, split_seed, columns))
+    splits = convnetlab.load_data(
+        data, **o.reading(image_size, resize, split_seed, columns, group_by)
+    )
     folder = out or Path("studies", f"{checked.name}-{splits.name}")
     with on_devices([] if cluster else all_gpus(device)) as executor:
         result = api.study(
@@ -231,7 +242,7 @@ def ensemble(
     runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs on the same data.")],
     out: Annotated[Path, Option(metavar="RUN", parser=as_path, help="The new run's folder.")],
     select: Annotated[
-        bool, Option("--select", help="Keep only the members that help on the validation images.")
+        bool, Option("--select", help="Keep only the members that help on held-out images.")
     ] = False,
     overwrite: o.Overwrite = False,
     no_report: o.NoReport = False,
@@ -287,9 +298,13 @@ def export(
 def _show_run(run: "Run", *, no_report: bool, as_json: bool) -> None:
     folder = run.path or Path()
     about = {"counts": run.record.data.counts, "model": run.model_name, "path": str(folder)}
-    text = f"{output.scores_text(run.metrics)}\n{_saved(folder, no_report=no_report)}"
-    output.show(run.metrics | about, text, as_json=as_json)
+    scores = output.scores_text(run.metrics, run.held_out)
+    text = f"{scores}\n{_saved(folder, no_report=no_report)}"
+    output.show(run.metrics | about | {"held_out": run.held_out}, text, as_json=as_json)
 
 
 def _saved(folder: Path, *, no_report: bool) -> str:
-    return f"Saved in {folder}" + ("" if no_report else f"; the report is {folder / 'report.html'}")
+    page = folder / "report.html"
+    return f"Saved in {folder}" + (
+        "" if no_report or not page.exists() else f"; the report is {page}"
+    )

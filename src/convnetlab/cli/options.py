@@ -58,7 +58,15 @@ Columns = Annotated[
     Option(
         "--column",
         metavar="ROLE=HEADING",
-        help="A table's column for file, label, split or group.",
+        help="A table's column for file, label, class, split or group.",
+        rich_help_panel=_READING,
+    ),
+]
+GroupBy = Annotated[
+    str | None,
+    Option(
+        metavar="REGEX",
+        help="The part of a file's name that gives its group, such as a patient or a video.",
         rich_help_panel=_READING,
     ),
 ]
@@ -75,11 +83,21 @@ def pairs(items: list[str] | None, option: str) -> dict[str, str]:
 
 
 def reading(
-    image_size: int | None, resize: str, split_seed: int, columns: list[str] | None
+    image_size: int | None,
+    resize: str,
+    split_seed: int,
+    columns: list[str] | None,
+    group_by: str | None,
 ) -> dict[str, Any]:
     """The options of `load_data`."""
     named = pairs(columns, "--column")
-    return {"image_size": image_size, "resize": resize, "split_seed": split_seed, "columns": named}
+    return {
+        "image_size": image_size,
+        "resize": resize,
+        "split_seed": split_seed,
+        "columns": named or None,
+        "group_by": group_by,
+    }
 
 
 def settings(changes: list[str] | None, epochs: int | None) -> dict[str, Any]:

@@ -3,18 +3,15 @@
 import json
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from convnetlab.errors import InputError, some
-from convnetlab.files import check_writable, csv_text, write_files
-
-_PREDICTION_COLUMNS = ("path", "label", "confidence")
+from convnetlab.caveats import caveats, headline
+from convnetlab.errors import some
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print(
         json.dumps(result)
         if as_json
@@ -22,22 +19,16 @@ def show(result: Any, text: str, *, as_json: bool) -> None:
     )
 
 
-def scores_text(metrics: Mapping[str, Any]) -> str:
-    low, high = metrics["interval"]
+def scores_text(metrics: Mapping[str, Any], held_out: Mapping[str, Any] | None = None) -> str:
+    first = headline(metrics)
+    low, high = first["interval"]
     lines = [
-        f"Accuracy {metrics['accuracy']:.1%} on {metrics['count']:,} test images "
+        f"Accuracy {first['accuracy']:.1%} on {first['count']:,} test images "
         f"(95% interval {low:.1%} to {high:.1%})",
+        *caveats(metrics, held_out),
         f"Balanced accuracy {metrics['balanced_accuracy']:.1%}; "
         f"always naming the commonest class gives {metrics['majority_baseline']:.1%}",
     ]
-    leaks = metrics["leaks"]
-    if leaks["count"] and leaks["accuracy_without"] is None:
-        lines.append("The model has seen all of these images, so this says nothing of new ones")
-    elif leaks["count"]:
-        lines.append(
-            f"The model has seen copies of {leaks['count']:,} of them; "
-            f"without those the accuracy is {leaks['accuracy_without']:.1%}"
-        )
     return "\n".join(lines)
 
 
@@ -56,7 +47,11 @@ def audit_text(counts: str, found: Mapping[str, Any]) -> str:
         "Likeliest wrong labels": [
             f"{row['path']}: {row['label']}, but looks like {row['suggested']}"
             for row in found["suspect_labels"]
+            if row["split"] != "test"
         ],
+        "Test images to label afresh, without a model's opinion": sorted(
+            [row["path"] for row in found["suspect_labels"] if row["split"] == "test"][:5]
+        ),
         "Few images": [f"{name}: {count}" for name, count in found["small_classes"].items()],
     }
     lists = (f"\n{title}:\n  " + "\n  ".join(rows[:5]) for title, rows in cases.items() if rows)
@@ -85,20 +80,3 @@ def check_text(check: Mapping[str, Any]) -> str:
         "Rank correlation with the maps of a net with random weights (lower is better): "
         f"{check['similarity_when_randomised']:.2f}"
     )
-
-
-def check_predictions_file(path: Path) -> None:
-    """Only earlier predictions may be replaced: the same name could be a table of labels."""
-    check_writable(path.parent)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out a file, such as predictions.csv.")
-    if path.is_file() and path.stat().st_size:
-        with path.open(encoding="utf-8-sig", errors="replace") as file:
-            if file.readline(100).strip() != ",".join(_PREDICTION_COLUMNS):
-                raise InputError(
-                    f"{path} holds something other than predictions. Give a new --out."
-                )
-
-
-def write_predictions(path: Path, predictions: Sequence[Mapping[str, Any]]) -> None:
-    write_files({path: csv_text(_PREDICTION_COLUMNS, predictions)})

@@ -100,6 +100,7 @@ def attack(
     device: o.Device = "auto",
     as_json: o.Json = False,
     columns: o.Columns = None,
+    group_by: o.GroupBy = None,
 ) -> None:
     """Find small changes that fool the model, and the accuracy that is left."""
     from convnetlab import inference
@@ -108,7 +109,7 @@ def attack(
 
     budget, folder = check_attack(method, eps, norm, steps, restarts), _folder(out, "attacks")
     model = convnetlab.load(run, device=device)
-    images = inference.images_to_attack(model, data, o.pairs(columns, "--column"))
+    images = inference.images_to_attack(model, data, o.pairs(columns, "--column"), group_by)
     images = images.sample(limit or len(images), seed, "attacked")
     how: dict[str, Any] = {"method": method, "eps": budget, "norm": norm}
     result = convnetlab.attack(
@@ -123,11 +124,13 @@ def attack(
     )
     files = galleries.of_attack(images, result)
     if len(images) > 1 and budget and not target:
-        curve = plates.robustness(*curve_up_to(result, model, images.images, **how), norm)
+        budgets, standing = curve_up_to(result, model, images.images, **how)
+        curve = plates.robustness(budgets, standing, images.group_ids[: standing.shape[1]], norm)
         files["accuracy-against-eps.png"] = figures.figure_png(curve)
     _write_pictures({folder / name: content for name, content in files.items()})
-    text = output.attack_text(result.summary(), f"{method} at ε = {eps} ({norm})", target)
-    document = result.summary() | {"pictures": [str(folder / name) for name in files]}
+    summary = result.summary(images.group_ids)
+    text = output.attack_text(summary, f"{method} at ε = {eps} ({norm})", target)
+    document = summary | {"pictures": [str(folder / name) for name in files]}
     output.show(document, f"{text}\nPictures are in {folder}", as_json=as_json)
 
 

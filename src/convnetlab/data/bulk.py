@@ -101,17 +101,6 @@ def _usual_size(sizes: list[Size]) -> Size:
     return side, side
 
 
-def decode_adapting(
-    paths: Sequence[Path], guess: ImageFormat, known: Known | None = None
-) -> Decoded:
-    """Decode the files, and let them settle the number of channels and the range of deep values."""
-    if known and known.decoded.format.size == guess.size:
-        guess = known.decoded.format
-    decoded = decode_all(paths, guess, known)
-    needed = needed_format(guess, decoded.traits)
-    return decoded if needed == guess else decode_all(paths, needed)
-
-
 def needed_format(guess: ImageFormat, traits: NDArray[Any]) -> ImageFormat:
     """The format of that size which suits the files with these traits, short of a few odd ones."""
     is_deep, value_range = np.isfinite(traits["low"]), None

@@ -1,13 +1,14 @@
 """Decoded and split images, kept for the next time.
 
-A source has one file: its pixels in the order of the splits, then NumPy arrays about them, then
-where those start. A file is known by its path, size, inode and times of change.
+A source has one current file: its pixels in the order of the splits, then NumPy arrays about
+them, then where those start. A file is known by its path, size, inode and times of change.
 """
 
 import hashlib
 import io
 import json
 import os
+import uuid
 import zipfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -24,12 +25,11 @@ from convnetlab.data import mapped
 from convnetlab.data.bulk import Decoded, Known
 from convnetlab.data.decode import is_readable
 from convnetlab.data.imageformat import ImageFormat
-from convnetlab.data.imageset import fingerprints_of
+from convnetlab.data.imageset import ID_COLUMNS, fingerprints_of
 from convnetlab.files import staged
 
-_VERSION = 3  # raise it when decoding, splitting or this file's layout changes
+_VERSION = 4  # raise it when decoding, splitting or this file's layout changes
 _ROWS_VERIFIED = 8
-_COLUMNS = ("rows", "fingerprints", "pictures", "units")
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,16 @@ class Arranged:
     counts: list[int]
     rows: Tensor
     """Each image's position in the listing."""
-    fingerprints: Tensor
-    pictures: Tensor
-    units: Tensor
+    columns: dict[str, Tensor]
+    """Of the `ID_COLUMNS`, at least the fingerprints."""
+    grouped_by: tuple[str, ...] = ()
 
 
 class ImageCache:
     def __init__(self, source: Path, options: object, paths: Sequence[Path], plan: object) -> None:
         """`options` decide the pixels, and `plan` holds all else that decides the splits."""
-        name = _digest(repr((_VERSION, source.resolve(), options))).hex()
-        self._path = cache_folder() / "images" / f"{name}.cache"
+        self._folder = cache_folder() / "images"
+        self._name = _digest(repr((_VERSION, source.resolve(), options))).hex()[:24]
         self._paths = paths
         self._stamps = np.frombuffer(b"".join(map(_stamp, paths)), "V16")
         self._key = hashlib.sha256(self._stamps.tobytes() + ascii(plan).encode()).hexdigest()
@@ -59,9 +59,8 @@ class ImageCache:
         """Otherwise, the files that have not."""
         unusable = (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
         if size_limit():
-            with suppress(*unusable), self._path.open("r+b") as file:
-                self._read(file)
-                mark_used(self._path)
+            with suppress(*unusable):
+                self._read(max(self._files(), key=lambda path: path.stat().st_mtime_ns))
 
     def keep(self, arranged: Arranged, portions: Iterable[Tensor]) -> Arranged | None:
         """Store these pixels, and return them mapped; or None if the cache cannot take them."""
@@ -69,25 +68,37 @@ class ImageCache:
         about = {
             "key": self._key,
             "counts": arranged.counts,
+            "grouped_by": arranged.grouped_by,
             "format": decoded.format.model_dump(mode="json"),
             "unreadable": list(decoded.unreadable.items()),
         }
-        columns: dict[str, Any] = {name: getattr(arranged, name).numpy() for name in _COLUMNS}
-        columns |= {"stamps": self._stamps[columns["rows"]], "traits": decoded.traits}
+        columns: dict[str, Any] = {name: ids.numpy() for name, ids in arranged.columns.items()}
+        rows = arranged.rows.numpy()
+        columns |= {"rows": rows, "stamps": self._stamps[rows], "traits": decoded.traits}
         np.savez(trailer := io.BytesIO(), about=np.bytes_(json.dumps(about)), **columns)
+        # Windows can neither delete nor replace a file that is mapped, so each gets a new name.
+        path = self._folder / f"{self._name}{uuid.uuid4().hex[:8]}.cache"
         with suppress(OSError):
-            self._path.unlink(missing_ok=True)
+            for outdated in self._files():
+                with suppress(OSError):
+                    outdated.unlink()
             if not make_room(decoded.images.nbytes + trailer.tell()):
                 return None
-            with staged(self._path) as temporary, temporary.open("wb") as file:
+            with staged(path) as temporary, temporary.open("wb") as file:
                 mapped.write(portions, file)
                 file.write(trailer.getvalue() + file.tell().to_bytes(8))
-            with self._path.open("r+b") as file:
-                self._read(file)
-            mark_used(self._path)
+            self._read(path)
         return self.current
 
-    def _read(self, file: IO[bytes]) -> None:
+    def _files(self) -> list[Path]:
+        return list(self._folder.glob(f"{self._name}*.cache"))
+
+    def _read(self, path: Path) -> None:
+        with path.open("r+b") as file:
+            self._take_from(file)
+        mark_used(path)
+
+    def _take_from(self, file: IO[bytes]) -> None:
         file.seek(-8, os.SEEK_END)
         file.seek(min(int.from_bytes(file.read()), file.tell()))
         stored = dict(np.load(io.BytesIO(file.read()[:-8]), allow_pickle=False))
@@ -96,9 +107,11 @@ class ImageCache:
         like = torch.empty(0, form.channels, *form.size, dtype=torch.uint8)
         images = mapped.mapped(file, len(stored["rows"]), like)
         decoded = Decoded(images, stored["traits"], form, dict(about["unreadable"]))
-        found = Arranged(decoded, about["counts"], *(torch.from_numpy(stored[c]) for c in _COLUMNS))
+        columns = {name: torch.from_numpy(stored[name]) for name in ID_COLUMNS if name in stored}
+        order = torch.from_numpy(stored["rows"])
+        found = Arranged(decoded, about["counts"], order, columns, tuple(about["grouped_by"]))
         some = torch.linspace(0, len(images) - 1, _ROWS_VERIFIED, dtype=torch.float64).long()
-        if not torch.equal(fingerprints_of(mapped.gather(images, some)), found.fingerprints[some]):
+        if not fingerprints_of(mapped.gather(images, some)).equal(columns["fingerprints"][some]):
             return
         # A file may have failed for a passing cause, such as a network drive that dropped out.
         failed = (self._paths[row] for row in decoded.unreadable)

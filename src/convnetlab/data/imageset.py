@@ -4,9 +4,11 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from convnetlab.data.imageformat import ImageFormat
@@ -17,7 +19,7 @@ from convnetlab.seeding import stream
 SPLITS = ("train", "val", "test")
 
 
-_IDENTITIES = ("fingerprints", "pictures", "units")
+ID_COLUMNS = ("ids", "fingerprints", "duplicate_ids", "group_ids")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,8 +57,8 @@ class ImageSet:
             rows = torch.arange(len(self))[rows]
             images = collect(chosen_portions(self.images, rows), len(rows))
             names = tuple(self.names[row] for row in rows.tolist())
-        known = {name: getattr(self, name)[rows] for name in _IDENTITIES if name in vars(self)}
-        return ImageSet(images, self.labels[rows], self.classes, names).knowing(**known)
+        known = {name: getattr(self, name)[rows] for name in ID_COLUMNS if name in vars(self)}
+        return ImageSet(images, self.labels[rows], self.classes, names).with_ids(**known)
 
     def __add__(self, other: "ImageSet") -> "ImageSet":
         if not len(other):
@@ -64,18 +66,18 @@ class ImageSet:
         parts = (part for images in (self.images, other.images) for part in portions(images))
         images, labels = collect(parts, len(self) + len(other)), [self.labels, other.labels]
         known = {
-            name: torch.cat([getattr(self, name), getattr(other, name)]) for name in _IDENTITIES
+            name: torch.cat([getattr(self, name), getattr(other, name)]) for name in ID_COLUMNS
         }
         whole = ImageSet(images, torch.cat(labels), self.classes, self.names + other.names)
-        return whole.knowing(**known)
+        return whole.with_ids(**known)
 
     def __getstate__(self) -> dict[str, object]:
         """A view would be pickled with all that it is a view of."""
         return {k: v.clone() if isinstance(v, Tensor) else v for k, v in vars(self).items()}
 
-    def knowing(self, **identities: Tensor) -> "ImageSet":
-        """Itself, once given any of `fingerprints`, `pictures` and `units`."""
-        vars(self).update(identities)
+    def with_ids(self, **columns: Tensor) -> "ImageSet":
+        """Set any of the `ID_COLUMNS`, which otherwise follow from the pixels, and return self."""
+        vars(self).update(columns)
         return self
 
     def sample(self, count: int, seed: int, purpose: str) -> "ImageSet":
@@ -91,14 +93,19 @@ class ImageSet:
         return fingerprints_of(self.images)
 
     @cached_property
-    def pictures(self) -> Tensor:
-        """The same, but equal for resized and recompressed copies too if `load_data` found any."""
+    def ids(self) -> Tensor:
+        """A hash of each image's file or array, whatever its name, label and decoded size."""
         return self.fingerprints
 
     @cached_property
-    def units(self) -> Tensor:
-        """The same, but equal for all images that a split must keep together."""
-        return self.pictures
+    def duplicate_ids(self) -> Tensor:
+        """Equal for copies of one picture, edited ones too if `load_data` found any."""
+        return self.fingerprints
+
+    @cached_property
+    def group_ids(self) -> Tensor:
+        """Equal for the images that are not independent, and that a split must keep together."""
+        return self.duplicate_ids
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +119,10 @@ class Splits:
     name: str = "data"
     skipped: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The files that were left out, each with the reason."""
+    grouped_by: tuple[str, ...] = field(default=(), repr=False)
+    """Each kind of clue that tied images into groups, in words."""
+    known_ids: Tensor = field(default_factory=lambda: torch.empty(0).long(), repr=False)
+    """The images that a source run has learned from, on which a model cannot be judged."""
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -126,18 +137,40 @@ class Splits:
         return {name: value for name, value in vars(self).items() if name != "pool"}
 
     def digest(self) -> str:
-        """Changes with any image, label or split."""
+        """Changes with any image, label, group or split."""
         digest = hashlib.sha256(ascii(self.classes).encode())
+        digest.update(self.known_ids.numpy().tobytes())
         for _, images in self.items():
             digest.update(repr(images.images.shape).encode())
             digest.update(torch.stack([images.fingerprints, images.labels]).numpy().tobytes())
+            digest.update(images.group_ids.numpy().tobytes())
         return digest.hexdigest()
+
+    def grouping(self) -> str:
+        """Say which groups the images come in, if any."""
+        sizes = torch.cat([self.pool.group_ids, self.test.group_ids]).unique(return_counts=True)[1]
+        shared = sizes[sizes > 1]
+        if not (self.grouped_by and len(shared)):
+            return ""
+        return (
+            f"{shared.sum():,} of the {sizes.sum():,} images come in {len(shared):,} "
+            f"groups of up to {sizes.max():,}, tied by: {'; '.join(self.grouped_by)}."
+        )
+
+    def leaks(self) -> Tensor:
+        """Mark the test images that share a group with other images, as a given split allows."""
+        return torch.isin(self.test.group_ids, self.pool.group_ids)
 
     def items(self) -> Iterator[tuple[str, ImageSet]]:
         return zip(SPLITS, (self.train, self.val, self.test), strict=True)
 
 
 def fingerprints_of(images: Tensor) -> Tensor:
-    arrays = (part.permute(0, 2, 3, 1).contiguous().numpy() for part in portions(images))
-    digests = b"".join(hashlib.sha256(image).digest()[:8] for array in arrays for image in array)
+    return hash_rows(images.movedim(1, 3).numpy(force=True))
+
+
+def hash_rows(array: NDArray[Any]) -> Tensor:
+    """One int64 for each row of an array, from its bytes."""
+    parts = map(np.ascontiguousarray, portions(array))
+    digests = b"".join(hashlib.sha256(row).digest()[:8] for part in parts for row in part)
     return torch.from_numpy(np.frombuffer(digests, "<i8").astype(np.int64))

@@ -3,24 +3,25 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import Any, get_args
+from typing import get_args
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from convnetlab.data.arrays import array_to_bytes
-from convnetlab.data.bulk import TRAITS, Decoded, choose_format, decode_adapting, decode_all
-from convnetlab.data.copies import find_copies
+from convnetlab.data.bulk import Decoded, decode_all
+from convnetlab.data.decoders import ArrayDecoder, Decoder, FileDecoder, decode_array
+from convnetlab.data.grouping import Clues, Groups, find_groups
+from convnetlab.data.grouping.names import groups_by_pattern
+from convnetlab.data.grouping.sketches import miniatures
 from convnetlab.data.imagecache import Arranged, ImageCache
 from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
-from convnetlab.data.imageset import SPLITS, ImageSet, Splits
+from convnetlab.data.imageset import ID_COLUMNS, SPLITS, ImageSet, Splits, fingerprints_of
 from convnetlab.data.labels import find_classes, label_positions
 from convnetlab.data.listing import Example, Listing
 from convnetlab.data.mapped import chosen_portions, collect
 from convnetlab.data.sources import Columns, Source, read_source, source_name
-from convnetlab.data.splitting import assign_splits, given_splits, inseparable_units
+from convnetlab.data.splitting import assign_splits, given_splits
 from convnetlab.errors import InputError, some, unknown
 from convnetlab.files import as_path
 from convnetlab.progress import warn
@@ -33,20 +34,22 @@ def load_data(
     resize: Resize = "stretch",
     split_seed: int = 0,
     columns: Columns = None,
+    group_by: str | None = None,
 ) -> Splits:
     """Read labelled images and split them into training, validation and test sets.
 
     `source` is a folder, a table of labels, an array file, a data set's name, a pair
     (images, labels) or a dict of arrays. Files are decoded to squares of `image_size` by the
-    `resize` method. `columns` names a table's columns, as in `{"label": "Kind"}`.
+    `resize` method. `columns` names a table's columns, as in `{"label": "Kind"}`. `group_by` is a
+    regular expression for the part of a file's name that gives its group.
     """
     if isinstance(source, Splits):
-        if (image_size, resize, split_seed, columns) != (None, "stretch", 0, None):
+        if (image_size, resize, split_seed, columns, group_by) != (None, "stretch", 0, None, None):
             raise InputError(
                 "This data is loaded already. To read it another way, give its source."
             )
         return source
-    data, _ = load_unchecked(source, image_size, resize, split_seed, columns)
+    data, _ = load_unchecked(source, image_size, resize, split_seed, columns, group_by)
     _check_coverage(data.train, data.test)
     return data
 
@@ -57,92 +60,122 @@ def load_unchecked(
     resize: Resize = "stretch",
     split_seed: int = 0,
     columns: Columns = None,
+    group_by: str | None = None,
 ) -> tuple[Splits, Listing]:
     """As `load_data`, even if the splits are unfit to train on; and what the source lists."""
     if resize not in get_args(Resize):
         raise unknown("way to resize", resize, get_args(Resize))
     if image_size is not None and not 1 <= image_size <= MAX_SIDE:
         raise InputError(f"The image size must be from 1 to {MAX_SIDE}, not {image_size}.")
-    listing = read_source(source, columns)
+    listing = _read(source, columns, group_by)
     find_classes(listing.examples, listing.classes)  # refuse before the slow decoding
     if isinstance(listing.images, np.ndarray):
         if resize != "stretch":
             raise InputError(f"Resizing by '{resize}' applies to image files, not to arrays.")
-        wanted = ImageFormat(height=image_size, width=image_size) if image_size else None
-        arranged = _arrange(listing, _from_array(listing.images, wanted, adapt=True), split_seed)
+        arranged = _arrange(listing, ArrayDecoder(listing.images, image_size), split_seed)
     else:
-        paths, plan = listing.images, (listing.examples, listing.classes, split_seed)
-        cache = ImageCache(as_path(str(source)), (image_size, resize), paths, plan)
-        if cache.current:
-            arranged = cache.current
-        else:
-            decoded = decode_adapting(paths, choose_format(paths, image_size, resize), cache.known)
-            arranged = _arrange(listing, decoded, split_seed, cache)
+        place, plan = as_path(str(source)), (listing.examples, listing.classes, split_seed)
+        cache = ImageCache(place, (image_size, resize), listing.images, plan)
+        decoder = FileDecoder(place, listing.images, image_size, resize, cache.known)
+        arranged = cache.current or _arrange(listing, decoder, split_seed, cache)
     return _as_splits(listing, arranged, source_name(source)), listing
 
 
 def load_for_scoring(
-    source: Source, classes: tuple[str, ...], image_format: ImageFormat, columns: Columns
+    source: Source,
+    classes: tuple[str, ...],
+    image_format: ImageFormat,
+    columns: Columns,
+    group_by: str | None,
 ) -> tuple[ImageSet, bool]:
     """The source's own test set, or all of it if it has none; and whether it has one."""
-    listing = read_source(source, columns, classes)
+    listing = _read(source, columns, group_by, classes)
     rows = np.flatnonzero(given_splits(listing.examples) == "test").tolist()
     if len(rows):
         images = listing.images
         kept = images[rows] if isinstance(images, np.ndarray) else [images[row] for row in rows]
         listing = Listing([listing.examples[row] for row in rows], kept, skipped=listing.skipped)
     if isinstance(listing.images, np.ndarray):
-        decoded = _from_array(listing.images, image_format, adapt=False)
+        value_range, size = image_format.value_range, image_format.size
+        decoded = decode_array(listing.images, value_range, size, adapt=False)
     else:
         decoded = decode_all(listing.images, image_format)
     examples = [listing.examples[row] for row in _readable(listing, decoded)]
     _skipped(listing, decoded)
-    return _labelled(decoded.images, examples, classes), len(rows) > 0
+    scored = _labelled(decoded.images, examples, classes)
+    return _grouped(scored, listing, examples, decoded, miniatures(decoded.images))[0], bool(rows)
 
 
-def _from_array(array: NDArray[Any], wanted: ImageFormat | None, *, adapt: bool) -> Decoded:
-    value_range, size = (wanted.value_range, wanted.size) if wanted else (None, None)
-    images, value_range = array_to_bytes(array, value_range, size, adapt=adapt)
-    if max(images.shape[2:]) > MAX_SIDE:
-        raise InputError(f"The images have sides above {MAX_SIDE} pixels. Set --image-size.")
-    shape = dict(zip(("channels", "height", "width"), images.shape[1:], strict=True))
-    image_format = ImageFormat.model_validate({**shape, "value_range": value_range})
-    return Decoded(images, np.zeros(len(images), TRAITS), image_format, {})
+def _read(
+    source: Source, columns: Columns, group_by: str | None, classes: tuple[str, ...] = ()
+) -> Listing:
+    if group_by is None:
+        return read_source(source, columns, classes)
+    if columns and columns.get("group"):
+        raise InputError("Give the groups by a column or by --group-by, not by both.")
+    listing = read_source(source, {**(columns or {}), "group": ""}, classes)
+    if isinstance(listing.images, np.ndarray):
+        raise InputError("--group-by reads the names of files, and arrays have none.")
+    groups = groups_by_pattern([example.name for example in listing.examples], group_by)
+    examples = [e._replace(group=group) for e, group in zip(listing.examples, groups, strict=True)]
+    return replace(listing, examples=examples)
+
+
+def _grouped(
+    images: ImageSet, listing: Listing, examples: Sequence[Example], decoded: Decoded, small: Tensor
+) -> tuple[ImageSet, Groups]:
+    """Give the images their ids, and find their copies and groups."""
+    ids, times = (torch.from_numpy(decoded.traits[name].copy()) for name in ("id", "taken"))
+    files = () if isinstance(listing.images, np.ndarray) else images.names
+    declared = [example.group for example in examples]
+    groups = find_groups(
+        Clues(ids, images.fingerprints, images.labels, small, declared, files, times)
+    )
+    images.with_ids(ids=ids, duplicate_ids=groups.duplicate_ids, group_ids=groups.group_ids)
+    return images, groups
 
 
 def _arrange(
-    listing: Listing, decoded: Decoded, seed: int, cache: ImageCache | None = None
+    listing: Listing, decoder: Decoder, seed: int, cache: ImageCache | None = None
 ) -> Arranged:
-    rows = _readable(listing, decoded)
-    examples = [listing.examples[row] for row in rows]
-    images = _labelled(decoded.images, examples, find_classes(examples, listing.classes))
-    pictures = find_copies(images.images, images.fingerprints, images.labels)
-    units = inseparable_units(pictures, [example.group for example in examples])
-    splits = assign_splits(images.knowing(units=units), examples, seed)
+    """Decode, group and split. The format is provisional until the training images are known."""
+    given = given_splits(listing.examples)
+    if "train" not in given:
+        raise InputError("The data has only held-out images. Add a training split.")
+    first = decoder.decode(given == "train")
+    rows = np.array(_readable(listing, first))
+    examples = [listing.examples[row] for row in rows.tolist()]
+    images = _labelled(first.images, examples, find_classes(examples, listing.classes))
+    images, groups = _grouped(images, listing, examples, first, decoder.miniatures())
+    splits = assign_splits(given[rows], images.labels, groups, seed)
+    decoded = decoder.decode(np.isin(np.arange(len(given)), rows[splits == "train"]))
+    if decoded is not first:
+        images.with_ids(fingerprints=fingerprints_of(decoded.images))
+
     members = [torch.from_numpy(np.flatnonzero(splits == split)) for split in SPLITS]
     order = torch.cat(members)
     arranged = Arranged(
         replace(decoded, traits=decoded.traits[order.numpy()]),
         [len(part) for part in members],
-        *(column[order] for column in (torch.tensor(rows), images.fingerprints, pictures, units)),
+        torch.from_numpy(rows)[order],
+        {name: getattr(images, name)[order] for name in ID_COLUMNS},
+        groups.reasons,
     )
-    if cache and (kept := cache.keep(arranged, chosen_portions(images.images, order))):
+    if cache and (kept := cache.keep(arranged, chosen_portions(decoded.images, order))):
         return kept
-    pixels = collect(chosen_portions(images.images, order), len(order))
+    pixels = collect(chosen_portions(decoded.images, order), len(order))
     return replace(arranged, decoded=replace(arranged.decoded, images=pixels))
 
 
 def _as_splits(listing: Listing, arranged: Arranged, name: str) -> Splits:
     examples = [listing.examples[row] for row in arranged.rows.tolist()]
     whole = _labelled(arranged.decoded.images, examples, find_classes(examples, listing.classes))
-    whole.knowing(
-        fingerprints=arranged.fingerprints, pictures=arranged.pictures, units=arranged.units
-    )
+    whole.with_ids(**arranged.columns)
     ends = [0, *accumulate(arranged.counts)]
     train, val, test = (whole.take(slice(*bounds)) for bounds in pairwise(ends))
     _check_groups(examples[: ends[2]], examples[ends[2] :])
     skipped = _skipped(listing, arranged.decoded)
-    data = Splits(train, val, test, arranged.decoded.format, name, skipped)
+    data = Splits(train, val, test, arranged.decoded.format, name, skipped, arranged.grouped_by)
     vars(data)["pool"] = whole.take(slice(ends[2]))  # which spares a copy
     return data
 
@@ -197,5 +230,5 @@ def _check_groups(pool: Sequence[Example], test: Sequence[Example]) -> None:
     if parted := sorted(learned & tested):
         warn(
             f"The given split has groups both in the test set and outside it: {some(parted)}. "
-            "New groups may score lower. Without the split column, groups stay whole."
+            "Their test images count as leaks. Without a given split, groups stay whole."
         )

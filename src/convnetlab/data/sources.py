@@ -87,7 +87,7 @@ def _read_path(source: StrPath, columns: Columns, known_classes: tuple[str, ...]
         return _read_folder(path, columns, known_classes)
     if suffix in TABLE_SUFFIXES:
         return read_table(path, columns)
-    if columns:
+    if columns and any(columns.values()):
         raise InputError(f"Columns were named, but {source} is not a table.")
     if not path.exists():
         return _read_named(str(source))

@@ -1,21 +1,20 @@
-"""Seeded, stratified splits that keep copies and groups on one side."""
+"""Splits that keep groups whole, and that stay put when other images come, go or are relabelled."""
 
+from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from convnetlab.data.copies import components
+from convnetlab.data.grouping import Groups
 from convnetlab.data.imageset import ImageSet
 from convnetlab.data.listing import Example
-from convnetlab.errors import InputError
 from convnetlab.seeding import derive, stream
 
 # The share of the images that is held out, and the count at which more would add little.
 _HELD_OUT = {"test": (0.2, 10_000), "val": (0.1, 2_000)}
-
-Integers = NDArray[np.int64]
 
 
 def given_splits(examples: Sequence[Example]) -> NDArray[np.str_]:
@@ -26,17 +25,18 @@ def given_splits(examples: Sequence[Example]) -> NDArray[np.str_]:
     return splits
 
 
-def assign_splits(images: ImageSet, examples: Sequence[Example], seed: int) -> NDArray[np.str_]:
+def assign_splits(
+    given: NDArray[np.str_], labels: torch.Tensor, groups: Groups, seed: int
+) -> NDArray[np.str_]:
     """Keep the splits that the source gives, and cut those it lacks from its training images."""
-    splits, labels = given_splits(examples), images.labels.numpy()
-    if "train" not in splits:
-        raise InputError("The data has only held-out images. Add a training split.")
-    units = images.units.numpy()
+    splits = given.copy()
     for split, (share, most) in _HELD_OUT.items():
         if split not in splits:
             pool = np.flatnonzero(splits == "train")
-            rng = np.random.default_rng(derive(seed, f"{split} split"))
-            chosen = _hold_out(labels[pool], units[pool], min(share, most / len(pool)), rng)
+            while share * len(pool) > most:
+                share *= 0.75  # in steps, so that a few images more or less change nothing
+            draws = _draws(groups.split_keys.numpy()[pool], derive(seed, f"{split} split"))
+            chosen = _hold_out(labels.numpy()[pool], groups.group_ids.numpy()[pool], draws, share)
             splits[pool[chosen]] = split
     return splits
 
@@ -64,50 +64,55 @@ def ranks_by(order: torch.Tensor, kinds: torch.Tensor) -> torch.Tensor:
 
 def assign_folds(images: ImageSet, count: int, seed: int) -> torch.Tensor:
     """A fold for each image, even in each class. It is −1 where a class would have none left."""
-    _, first, units = np.unique(images.units.numpy(), return_index=True, return_inverse=True)
+    groups = images.group_ids
+    _, first, places_of_groups = np.unique(groups.numpy(), return_index=True, return_inverse=True)
     order = torch.randperm(len(first), generator=stream(seed, "folds"))
     places = order[images.labels[first][order].argsort(stable=True)].argsort()
-    folds = (places % count)[units]
+    folds = (places % count)[places_of_groups]
     present = (images.labels * count + folds).bincount(minlength=len(images.classes) * count)
     is_alone = (present.view(-1, count) > 0).sum(1)[images.labels] < 2
-    return folds.masked_fill(torch.isin(images.units, images.units[is_alone]), -1)
+    return folds.masked_fill(torch.isin(groups, groups[is_alone]), -1)
 
 
-def inseparable_units(pictures: torch.Tensor, groups: Sequence[str | None]) -> torch.Tensor:
-    """For each image, the least picture among its copies, its group, their copies, and so on."""
-    distinct, kinds = pictures.unique(return_inverse=True)
-    first: dict[str, int] = {}
-    links = [(row, first.setdefault(group, row)) for row, group in enumerate(groups) if group]
-    return distinct[components(len(distinct), kinds[torch.tensor(links, dtype=torch.int64)])][kinds]
+def _draws(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
+    """A number in [0, 1) that depends only on the key and the seed, by SplitMix64's mixing."""
+    bits = keys.view(np.uint64) ^ np.uint64(seed)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)
+    return (bits >> np.uint64(11)) / 2**53
 
 
 def _hold_out(
-    labels: Integers, units: Integers, share: float, rng: np.random.Generator
+    labels: NDArray[Any], groups: NDArray[Any], draws: NDArray[Any], share: float
 ) -> NDArray[np.bool_]:
-    """Take whole units in random order, each if it brings the classes nearer to their quotas."""
-    members: dict[int, dict[int, int]] = {}
-    for unit, label in zip(units.tolist(), labels.tolist(), strict=True):
-        counts = members.setdefault(unit, {})
-        counts[label] = counts.get(label, 0) + 1
-    left = np.bincount(labels).tolist()
-    wanted = [max(1, round(share * count)) if count > 1 else 0 for count in left]
-    quota, taken = wanted.copy(), []
-    order = rng.permutation(list(members)).tolist()
-    # A second pass takes even oversized units, for the classes that would otherwise get none.
-    for generous in (False, True):
-        passed_over = []
-        for unit in order:
-            counts = members[unit]
-            if generous:
-                helps = any(0 < wanted[label] == quota[label] for label in counts)
-            else:
-                helps = sum(abs(wanted[c] - n) - abs(wanted[c]) for c, n in counts.items()) < 0
-            if helps and all(left[label] > count for label, count in counts.items()):
-                taken.append(unit)
-                for label, count in counts.items():
-                    wanted[label] -= count
-                    left[label] -= count
-            else:
-                passed_over.append(unit)
-        order = passed_over
-    return np.isin(units, taken)
+    """Hold out the groups that drew less than the share, whatever their labels.
+
+    Only a class of few groups can be left with over half of its images held out, or with none.
+    Then the groups that drew nearest to the share change sides.
+    """
+    is_held, sizes = draws < share, np.bincount(labels)
+    held = np.bincount(labels[is_held], minlength=len(sizes))
+    if ((held > 0) & (2 * held <= sizes) | (sizes == 0)).all():
+        return is_held
+
+    members: dict[int, Counter[int]] = {}  # in the order of their draws
+    order = np.lexsort((groups, draws))
+    for group, label in zip(groups[order].tolist(), labels[order].tolist(), strict=True):
+        members.setdefault(group, Counter())[label] += 1
+    chosen = set(groups[is_held].tolist())
+
+    def move(group: int, direction: int) -> None:
+        chosen.symmetric_difference_update([group])
+        for label, count in members[group].items():
+            held[label] += direction * count
+
+    for group, counts in reversed(members.items()):
+        if group in chosen and any(2 * held[label] > sizes[label] for label in counts):
+            move(group, -1)
+    # A second pass takes even oversized groups, as long as each class keeps an image.
+    for limits in (sizes // 2, sizes - 1):
+        for group, counts in members.items():
+            is_needed = group not in chosen and any(not held[label] for label in counts)
+            if is_needed and all(held[label] + n <= limits[label] for label, n in counts.items()):
+                move(group, 1)
+    return np.isin(groups, list(chosen))

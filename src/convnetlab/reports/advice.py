@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from convnetlab.caveats import headline
 from convnetlab.errors import some
 from convnetlab.findings import FEW_IMAGES, SUSPECTS_IN_A_RUN
 from convnetlab.metrics import confusions
@@ -10,6 +11,8 @@ from convnetlab.run import Results
 
 SURE = 0.9
 """A confidence from which an answer counts as a firm one."""
+
+_FEWEST_TO_JUDGE_A_CLASS = 3
 
 
 class Advice(NamedTuple):
@@ -26,33 +29,36 @@ def advise(run: Results) -> list[Advice]:
 
 
 def _on_trust(run: Results) -> Iterator[Advice]:
-    metrics, (low, high) = run.metrics, run.metrics["interval"]
-    leaks, count = metrics["leaks"], metrics["count"]
+    metrics, first = run.metrics, headline(run.metrics)
+    (low, high), count = first["interval"], first["count"]
     if low <= metrics["majority_baseline"] and metrics["balanced_accuracy"] < 0.75:
         reason = (
             f"Always naming the commonest class scores {metrics['majority_baseline']:.1%}, and "
             "these results do not show that the model is better."
         )
         yield Advice(3, "Do not rely on this model yet", reason, "classes")
-    if leaks["count"]:
-        without = leaks["accuracy_without"]
-        rest = "None is left." if without is None else f"Without them it is {without:.1%}."
+    if leaks := int(run.evidence.test_leaks.sum()):
         reason = (
-            f"The accuracy counts {_images(leaks['count'])} of which the model saw a copy. {rest}"
+            f"The model has seen a copy, or another of the group, of {_images(leaks)} in the "
+            "test set, which therefore show nothing."
         )
-        weight = 5 * leaks["count"] / count
+        weight = 5 * leaks / metrics["count"]
         yield Advice(weight, "Take the copies out of the test set", reason, "data")
     if high - low > 0.08:
+        groups = first.get("groups", count)
+        is_grouped = groups < count / 2
         reason = (
-            f"With {_images(count)} to test on, the accuracy could be anywhere from {low:.0%} to "
-            f"{high:.0%}. Four times as many would halve that range."
+            f"With {f'{groups:,} groups of images' if is_grouped else _images(count)} to test on, "
+            f"the accuracy could be anywhere from {low:.0%} to {high:.0%}. Four times as many "
+            "would halve that range."
         )
-        yield Advice((high - low) / 4, "Test on more images", reason, "classes")
+        title = f"Test on more {'groups' if is_grouped else 'images'}"
+        yield Advice((high - low) / 4, title, reason, "classes")
 
 
 def _on_labels(run: Results) -> Iterator[Advice]:
     found, total = run.record.findings, sum(run.record.data.counts.values())
-    if firm := [suspect for suspect in found.suspect_labels if suspect.confidence >= SURE]:
+    if firm := [suspect for suspect in found.training_suspects() if suspect.confidence >= SURE]:
         count = _images(len(firm)) + " or more" * (len(found.suspect_labels) >= SUSPECTS_IN_A_RUN)
         reason = (
             f"A model that had not seen them firmly disputes the labels of {count}. "
@@ -75,7 +81,8 @@ def _on_classes(run: Results) -> Iterator[Advice]:
     record, evidence = run.record, run.evidence
     tested = [(row["recall"], k) for k, row in enumerate(run.metrics["by_class"]) if row["count"]]
     recall, weakest = min(tested)
-    if (gap := run.metrics["balanced_accuracy"] - recall) > 0.02:
+    gap = run.metrics["balanced_accuracy"] - recall
+    if gap > 0.02 and run.metrics["by_class"][weakest]["count"] >= _FEWEST_TO_JUDGE_A_CLASS:
         cells = confusions(evidence.test_probabilities.argmax(1), evidence.test_labels)
         rival = next(answer for truth, answer in cells if truth == weakest != answer)
         reason = (
@@ -113,9 +120,9 @@ def _on_amount(run: Results) -> Iterator[Advice]:
 
 
 def _on_use(run: Results) -> Iterator[Advice]:
-    confidence, answers = run.evidence.test_probabilities.max(1)
-    wrong, unsure = answers != run.evidence.test_labels, confidence < SURE
-    if (wrong & unsure).any() and unsure.double().mean() < 0.5:
+    answers = run.evidence.answers()
+    wrong, unsure = ~answers.right, answers.confidence < SURE
+    if answers.support_thresholds() and (wrong & unsure).any() and unsure.double().mean() < 0.5:
         reason = (
             f"Answers below {SURE:.0%} confidence are {unsure.double().mean():.0%} of the images "
             f"and {unsure[wrong].double().mean():.0%} of the mistakes. The others are "

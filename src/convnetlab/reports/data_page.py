@@ -23,8 +23,11 @@ def content(findings: Findings, pictures: Tensor) -> dict[str, Any]:
     }
     return {
         "findings": findings,
-        "suspects": [(s, cards[s.path]["url"]) for s in findings.suspect_labels if s.path in cards][
-            :48
+        "suspects": [
+            (s, cards[s.path]["url"]) for s in findings.training_suspects() if s.path in cards
+        ][:48],
+        "test_suspects": [
+            cards[s.path] for s in findings.suspect_labels if s.split == "test" and s.path in cards
         ],
         "copies": [
             {

@@ -10,8 +10,9 @@ from matplotlib.ticker import PercentFormatter
 from convnetlab.attacks.campaign import Attack
 from convnetlab.attacks.fooling import Fooling
 from convnetlab.audit import Audit
+from convnetlab.inspection import has_curve
 from convnetlab.metrics import confusions
-from convnetlab.reports import figures, galleries, plates, render
+from convnetlab.reports import figures, galleries, plates, render, run_page
 from convnetlab.reports.advice import advise
 from convnetlab.reports.figures import BLUE, GREY, ORANGE, Plot
 from convnetlab.run import Results
@@ -59,7 +60,8 @@ def _(run: Results) -> dict[str, Figure]:
     if found:
         overlays = list(map(plates.overlay, found.explained, found.maps))
         drawn["saliency"] = plates.contact_sheet(overlays, titles(found.explained_rows))
-        drawn["robustness"] = plates.robustness((found.levels / 255).tolist(), found.standing)
+    if found and has_curve(found):
+        drawn["robustness"] = run_page.robustness_curve(run, found)
     if found and len(found.original):
         example = found.original[0], found.adversarial[0], found.probabilities[:, 0]
         drawn["adversarial"] = plates.before_and_after(*example, classes)
@@ -101,7 +103,7 @@ def _(result: Fooling) -> dict[str, Figure]:
 
 @figures_of.register
 def _(audit: Audit) -> dict[str, Figure]:
-    suspects = audit.findings.suspect_labels[:_SHOWN]  # theirs are the first of the pictures
+    suspects = audit.findings.training_suspects()[:_SHOWN]  # theirs are the first of the pictures
     titles = [f"{suspect.label[:18]}\n→ {suspect.suggested[:16]}" for suspect in suspects]
     pictures = list(audit.pictures[: len(suspects)])
     return {"suspects": plates.contact_sheet(pictures, titles)} if suspects else {}

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from torch import Tensor
 
-from convnetlab.calibration import by_threshold, reliability
+from convnetlab.calibration import by_threshold, confidence_bins
+from convnetlab.evidence import Answers
 from convnetlab.run import Results
-from convnetlab.stats import wilson_interval
+from convnetlab.stats import accuracy_interval
 
 Rows = Sequence[Mapping[str, float]]
 
@@ -38,21 +38,23 @@ def figure_png(figure: Figure, dpi: int = 120) -> bytes:
 
 
 def of_run(run: Results) -> dict[str, Figure]:
-    confidence, answers = run.evidence.test_probabilities.max(1)
-    right, by_members = answers == run.evidence.test_labels, run.metrics.get("by_members")
+    answers, by_members = run.evidence.answers(), run.metrics.get("by_members")
     return {
         **{name: learning_curve(run.history, name) for name in ("accuracy", "loss") if run.history},
         **({"members": members_curve(by_members)} if by_members else {}),
-        "reliability": reliability_diagram(confidence, right),
-        "thresholds": threshold_curve(confidence, right),
+        "reliability": reliability_diagram(answers),
+        **({"thresholds": threshold_curve(answers)} if answers.support_thresholds() else {}),
     }
 
 
-def reliability_diagram(confidence: Tensor, right: Tensor) -> Figure:
+def reliability_diagram(answers: Answers) -> Figure:
     figure, axes = new_figure(4.4, 2.9, "Accuracy against confidence")
-    rows = reliability(confidence, right)
-    x, y = ([row[key] for row in rows] for key in ("confidence", "accuracy"))
-    bounds = (wilson_interval(round(r["accuracy"] * r["count"]), int(r["count"])) for r in rows)
+    bins = confidence_bins(answers.confidence)
+    x, y = (
+        [c[rows].double().mean().item() for rows in bins]
+        for c in (answers.confidence, answers.right)
+    )
+    bounds = (accuracy_interval(answers.right[rows], answers.groups[rows]) for rows in bins)
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     axes.vlines(x, *zip(*bounds, strict=True), color=BLUE, alpha=0.35, linewidth=3)
     axes.plot(x, y, "o", color=BLUE, markersize=5)
@@ -62,9 +64,9 @@ def reliability_diagram(confidence: Tensor, right: Tensor) -> Figure:
     return figure
 
 
-def threshold_curve(confidence: Tensor, right: Tensor) -> Figure:
+def threshold_curve(answers: Answers) -> Figure:
     figure, axes = new_figure(4.4, 2.9, "Accuracy of the surest answers")
-    _, shares, accuracies = by_threshold(confidence, right)
+    _, shares, accuracies = by_threshold(answers.confidence, answers.right)
     axes.plot([0, *shares.tolist()], [accuracies[0], *accuracies.tolist()], color=BLUE)
     axes.set(xlabel="share of the images kept", xlim=(0, 1))
     axes.set_ylim(min(0.99, accuracies[shares >= 0.05].min().item()) - 0.005, 1.002)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from convnetlab.pixels import as_float, with_channels
 from convnetlab.reports.figures import BLUE, GREY, ORANGE, Plot, new_figure
-from convnetlab.stats import wilson_interval
+from convnetlab.stats import accuracy_interval
 
 _BARS = 5
 
@@ -64,12 +64,14 @@ def before_and_after(
     return figure
 
 
-def robustness(budgets: Sequence[float], standing: Tensor, norm: str = "linf") -> Figure:
+def robustness(
+    budgets: Sequence[float], standing: Tensor, groups: Tensor, norm: str = "linf"
+) -> Figure:
     """Accuracy against ε with its 95% interval, from who stands at each budget, (budgets, N)."""
     figure, axes = new_figure(4.4, 2.9, f"Accuracy on {standing.shape[1]:,} images under attack")
     counts, total = standing.sum(1).tolist(), standing.shape[1]
     x = [255 * budget for budget in budgets] if norm == "linf" else budgets
-    low, high = zip(*(wilson_interval(count, total) for count in counts), strict=True)
+    low, high = zip(*(accuracy_interval(right.cpu(), groups) for right in standing), strict=True)
     axes.fill_between(x, low, high, color=BLUE, alpha=0.15, linewidth=0)
     axes.plot(x, [count / total for count in counts], "o-", color=BLUE, markersize=4)
     axes.set(

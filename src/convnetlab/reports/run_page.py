@@ -4,17 +4,20 @@ from collections import Counter
 from math import sqrt
 from typing import Any
 
-from convnetlab.calibration import by_threshold
-from convnetlab.inspection import saliency_method
-from convnetlab.metrics import confusions
+from matplotlib.figure import Figure
+
+from convnetlab.caveats import caveats, headline
+from convnetlab.evidence import Answers, Inspection
+from convnetlab.inspection import has_curve, saliency_method
+from convnetlab.metrics import accuracy_of, confusions
 from convnetlab.reports import data_page, figures, plates
 from convnetlab.reports.advice import advise
 from convnetlab.reports.pictures import compact_url, figure_url
-from convnetlab.run import Inspection, Results
+from convnetlab.run import Results
 
 _PAIRS = 10
 _MOST_CELLS = 6000
-_THRESHOLDS = 0, 0.5, 0.7, 0.9, 0.99
+_THRESHOLDS, _FEWEST_KEPT = (0, 0.5, 0.7, 0.9, 0.99), 30
 
 
 def content(run: Results) -> dict[str, Any]:
@@ -32,8 +35,7 @@ def content(run: Results) -> dict[str, Any]:
         }
         for row, picture in zip(evidence.pictured_rows.tolist(), evidence.pictures, strict=True)
     ]
-    thresholds, shares, accuracies = by_threshold(confidence, right)
-    places = {least: int((thresholds >= least).sum()) - 1 for least in _THRESHOLDS}
+    answers = evidence.answers()
     by_class = [
         row | {"place": place, "trained_on": record.data.train_class_counts[place]}
         for place, row in enumerate(run.metrics["by_class"])
@@ -41,6 +43,8 @@ def content(run: Results) -> dict[str, Any]:
     return {
         "record": record,
         "metrics": run.metrics,
+        "headline": headline(run.metrics),
+        "caveats": caveats(run.metrics, run.held_out),
         "model": run.model_name,
         "recipe": run.recipe_text(),
         "advice": advise(run),
@@ -54,15 +58,26 @@ def content(run: Results) -> dict[str, Any]:
         "pairs": [(*cell, count) for cell, count in cells.items() if cell[0] != cell[1]][:_PAIRS],
         "errors": int((~right).sum()),
         "pictures": sorted(pictures, key=_mistakes_first),
-        "thresholds": [
-            (least, shares[at].item(), accuracies[at].item())
-            for least, at in places.items()
-            if at >= 0
-        ],
-        "mean_confidence": confidence.mean().item(),
+        "answers": answers,
+        "thresholds": _thresholds(answers),
         "inspection": run.inspection and _inspection(run, run.inspection),
         **data_page.content(record.findings, evidence.finding_pictures),
     }
+
+
+def robustness_curve(run: Results, found: Inspection) -> Figure:
+    groups = run.evidence.test_groups[run.evidence.sample_rows[: found.standing.shape[1]]]
+    return plates.robustness((found.levels / 255).tolist(), found.standing, groups)
+
+
+def _thresholds(answers: Answers) -> list[dict[str, Any]]:
+    """The accuracy above each confidence that enough images reach."""
+    kept = {least: answers.confidence >= least for least in _THRESHOLDS}
+    return [
+        accuracy_of(answers.right[rows], answers.groups[rows]) | {"least": least}
+        for least, rows in kept.items()
+        if answers.support_thresholds() and rows.sum() >= _FEWEST_KEPT
+    ]
 
 
 def _mistakes_first(picture: dict[str, Any]) -> tuple[bool, float]:
@@ -77,7 +92,7 @@ def _inspection(run: Results, found: Inspection) -> dict[str, Any]:
         "method": saliency_method(run.record),
         "count": found.standing.shape[1],
         "accuracies": dict(zip(found.levels.tolist(), accuracies, strict=True)),
-        "curve": figure_url(plates.robustness((found.levels / 255).tolist(), found.standing)),
+        "curve": has_curve(found) and figure_url(robustness_curve(run, found)),
         "maps": [
             {
                 "image": compact_url(image),

@@ -1,12 +1,16 @@
 """What a study found, and the files that store it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
 
-from convnetlab.files import csv_text, write_files
+from convnetlab import progress
+from convnetlab.caveats import FEW
+from convnetlab.errors import InputError
+from convnetlab.files import csv_text, unused_path, write_files
 from convnetlab.notebook import Displayable
 from convnetlab.run import FORMAT_VERSION, read_versioned
 from convnetlab.settings import Settings
@@ -63,6 +67,8 @@ class Summary(Settings):
     question: str
     data: str
     counts: dict[str, int]
+    test_groups: int | None = None
+    """How many independent groups the test images come in."""
     seeds: int
     baseline: str
     variants: tuple[Variant, ...]
@@ -87,7 +93,23 @@ class Study(Displayable):
         """A row for each variant."""
         return [variant.model_dump(mode="json", exclude=_DETAILS) for variant in self.variants]
 
+    def check_stored(self) -> None:
+        """Refuse to use its folder if another study has taken its place there."""
+        if (
+            self.path
+            and open_study(self.path).summary.model_dump_json() != self.summary.model_dump_json()
+        ):
+            raise InputError(f"{self.path} no longer holds this study. Give out= a page elsewhere.")
+
     def save(self, folder: Path) -> None:
+        table = folder / TABLE
+        if table.exists() and not _is_as_written(table, folder):
+            kept = table.rename(unused_path(table.with_stem("study-edited")))
+            progress.warn(f"{table} had been changed, so it is kept as {kept.name}.")
+        write_files({table: self.table_text(), folder / SUMMARY: self.summary.model_dump_json()})
+        self.path = folder
+
+    def table_text(self) -> str:
         rows = self.table()
         for row in rows:
             row["interval_low"], row["interval_high"] = row["interval"] or (None, None)
@@ -102,13 +124,7 @@ class Study(Displayable):
         columns += dict.fromkeys(
             key for row in rows for key in row if key.startswith("accuracy_at_")
         )
-        write_files(
-            {
-                folder / TABLE: csv_text(columns, rows),
-                folder / SUMMARY: self.summary.model_dump_json(),
-            }
-        )
-        self.path = folder
+        return csv_text(columns, rows)
 
     def __repr__(self) -> str:
         rows: list[tuple[str, Variant | UnderAttack]] = []
@@ -120,7 +136,17 @@ class Study(Displayable):
         for name, row in rows:
             accuracy = "" if row.accuracy is None else f"{row.accuracy:.1%}"
             lines.append(f"{name:{width}}  {accuracy:>8}  {in_points(row):25}{row.verdict}")
+        if (groups := self.summary.test_groups or FEW) < FEW:
+            lines.append(
+                f"The test set has only {groups} independent groups, too few to show much."
+            )
         return "\n".join(lines)
+
+
+def _is_as_written(table: Path, folder: Path) -> bool:
+    with suppress(InputError):
+        return table.read_bytes() == open_study(folder).table_text().encode(errors="replace")
+    return False
 
 
 def in_levels(eps: float) -> str:

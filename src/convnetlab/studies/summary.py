@@ -15,7 +15,7 @@ from convnetlab.run import library_versions
 from convnetlab.stats import effect_interval
 from convnetlab.studies.plan import ENSEMBLE, Plan
 from convnetlab.studies.results import Study, Summary, Variant, Verdict
-from convnetlab.studies.trial import Trial
+from convnetlab.studies.trial import Trial, attacked
 
 Outcome = Sequence[Trial] | str
 """A trial for each seed, or the reason why the variant was refused."""
@@ -39,7 +39,7 @@ def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Stud
 
     right = {name: (values.argmax(2) == data.test.labels).double() for name, values in test.items()}
     for name in right:
-        facts[name] |= _comparison(name, plan.baseline, right, comparisons=len(facts) - 1)
+        facts[name] |= _comparison(name, plan.baseline, right, data.test.group_ids, len(facts) - 1)
         if len(data.val):
             facts[name]["val_accuracy"] = (
                 (val[name].argmax(2) == data.val.labels).double().mean().item()
@@ -50,7 +50,10 @@ def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Stud
             for name, trials in finished.items()
         }
         for name in standing:
-            found = _comparison(name, plan.baseline, standing, (len(facts) - 1) * len(plan.budgets))
+            comparisons = (len(facts) - 1) * len(plan.budgets)
+            found = _comparison(
+                name, plan.baseline, standing, attacked(data).group_ids, comparisons
+            )
             del found["accuracies"]
             facts[name].setdefault("under_attack", []).append(found | {"eps": eps})
     summary = Summary(
@@ -58,6 +61,7 @@ def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Stud
         question=plan.question,
         data=data.name,
         counts={split: len(images) for split, images in data.items()},
+        test_groups=len(data.test.group_ids.unique()),
         seeds=plan.seeds,
         baseline=plan.baseline,
         variants=tuple(Variant(name=name, **known) for name, known in facts.items()),
@@ -72,7 +76,7 @@ def verdict_of(interval: tuple[float, float]) -> Verdict:
 
 
 def _comparison(
-    name: str, baseline: str, right: Mapping[str, Tensor], comparisons: int
+    name: str, baseline: str, right: Mapping[str, Tensor], groups: Tensor, comparisons: int
 ) -> dict[str, Any]:
     scores = {"accuracy": right[name].mean().item(), "accuracies": right[name].mean(1).tolist()}
     if name == baseline:
@@ -80,7 +84,7 @@ def _comparison(
     if baseline not in right:
         return scores | {"verdict": "no baseline"}
     differences = right[name] - right[baseline]
-    interval = effect_interval(differences.numpy(), comparisons)
+    interval = effect_interval(differences.numpy(), comparisons, groups.numpy())
     effect = differences.mean().item()
     return scores | {"verdict": verdict_of(interval), "effect": effect, "interval": interval}
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from convnetlab.attacks.campaign import robustness_curve
 from convnetlab.conditions import Conditions
-from convnetlab.data.imageset import Splits
+from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.destination import WEIGHTS
 from convnetlab.errors import DivergedError
 from convnetlab.files import as_path, write_files
@@ -65,10 +65,15 @@ def run_trial(job: Job, data: Splits, conditions: Conditions) -> Trial:
     )
     facts = {"history": learned.history, "cost": cost, "filters": filters}
     if job.budgets:
-        sample = data.test.sample(_IMAGES_ATTACKED, 0, "attacked")
+        sample = attacked(data)
         standing, _ = robustness_curve(learned.model, sample.images, sample.labels, job.budgets)
         facts["standing"] = standing.int().tolist()
     return Trial(facts, probabilities, learned.val_probabilities(data))
+
+
+def attacked(data: Splits) -> ImageSet:
+    """The test images on which every variant is attacked."""
+    return data.test.sample(_IMAGES_ATTACKED, 0, "attacked")
 
 
 class Shelf:

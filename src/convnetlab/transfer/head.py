@@ -48,7 +48,7 @@ def held_out_parts(images: ImageSet, folds: int, seed: int, first_val: int) -> T
     """A mask for each fold. A large set has one: the images from `first_val` on, if any."""
     left_out = assign_folds(images, folds or _FOLDS, seed) == torch.arange(folds or _FOLDS)[:, None]
     if not folds and len(images) * len(images.classes) > _MOST_SCORES_TO_FOLD:
-        is_val = ~torch.isin(images.pictures, images.pictures[:first_val])[None]
+        is_val = ~torch.isin(images.group_ids, images.group_ids[:first_val])[None]
         left_out = is_val if is_val.any() else left_out[:1]
     return left_out[left_out.any(1)]
 

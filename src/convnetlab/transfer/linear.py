@@ -60,7 +60,7 @@ class Problem:
             unknowns,
             max_iter=200,
             history_size=6,
-            tolerance_change=1e-5,
+            tolerance_change=1e-6,
             line_search_fn="strong_wolfe",
         )
 

@@ -1,0 +1,150 @@
+"""The pixels of a listing, from its files or its array, behind one interface."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from convnetlab import progress
+from convnetlab.data.arrays import array_to_bytes, value_range_of
+from convnetlab.data.bulk import TRAITS, Decoded, Known, choose_format, decode_all, needed_format
+from convnetlab.data.depth import ValueRange
+from convnetlab.data.grouping.sketches import SIDE, miniatures
+from convnetlab.data.imagecache import Arranged, ImageCache
+from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
+from convnetlab.data.imageset import fingerprints_of, hash_rows
+from convnetlab.data.mapped import collect, portions
+from convnetlab.errors import InputError
+from convnetlab.pixels import Size, size_of
+
+_FILES_AT_ONCE = 1024
+
+
+class Decoder(Protocol):
+    def decode(self, training: NDArray[np.bool_]) -> Decoded:
+        """All readable images, in the format that suits those of the listing's marked rows."""
+
+    def miniatures(self) -> Tensor:
+        """Miniatures of them that do not depend on the size that was asked for."""
+
+
+class FileDecoder:
+    def __init__(
+        self,
+        source: Path,
+        paths: Sequence[Path],
+        side: int | None,
+        resize: Resize,
+        known: Known | None,
+    ) -> None:
+        self._source, self._paths, self._known = source, paths, known
+        self._side, self._resize = side, resize
+        self._last: Decoded | None = None
+
+    def decode(self, training: NDArray[np.bool_]) -> Decoded:
+        if self._last is None:
+            self._examples = list(compress(self._paths, training))
+            guess, known = choose_format(self._examples, self._side, self._resize), self._known
+            if known and known.decoded.format.size == guess.size:
+                guess = known.decoded.format
+            self._last = decode_all(self._paths, guess, known)
+        traits = self._last.traits[np.delete(training, list(self._last.unreadable))]
+        if (needed := needed_format(self._last.format, traits)) != self._last.format:
+            self._last = _same_files(decode_all(self._paths, needed, self._known), self._last)
+        return self._last
+
+    def miniatures(self) -> Tensor:
+        assert self._last
+        usual = self._last.format
+        if (self._side, self._resize) != (None, "stretch"):
+            height, width = choose_format(self._examples, None, "stretch").size
+            usual = usual.model_copy(update={"height": height, "width": width, "resize": "stretch"})
+        if usual == self._last.format or not len(self._last.images):
+            return miniatures(self._last.images)
+        paths = [path for row, path in enumerate(self._paths) if row not in self._last.unreadable]
+        return _cached_miniatures(self._source, paths, usual)
+
+
+class ArrayDecoder:
+    def __init__(self, array: NDArray[Any], side: int | None) -> None:
+        self._array, self._size = array, (side, side) if side else None
+        self._last: tuple[ValueRange, Decoded] | None = None
+
+    def decode(self, training: NDArray[np.bool_]) -> Decoded:
+        value_range = value_range_of(self._array, training)
+        if self._last is None or self._last[0] != value_range:
+            self._last = value_range, decode_array(self._array, value_range, self._size, adapt=True)
+        return self._last[1]
+
+    def miniatures(self) -> Tensor:
+        assert self._last
+        value_range, decoded = self._last
+        if self._size:
+            return miniatures(array_to_bytes(self._array, value_range, adapt=True)[0])
+        return miniatures(decoded.images)
+
+
+def decode_array(
+    array: NDArray[Any], value_range: ValueRange | None, size: Size | None, *, adapt: bool
+) -> Decoded:
+    images, value_range = array_to_bytes(array, value_range, size, adapt=adapt)
+    if max(images.shape[2:]) > MAX_SIDE:
+        raise InputError(f"The images have sides above {MAX_SIDE} pixels. Set --image-size.")
+    shape = dict(zip(("channels", "height", "width"), images.shape[1:], strict=True))
+    image_format = ImageFormat.model_validate(
+        {**shape, "value_range": value_range, "whole_files": True}
+    )
+    traits = np.zeros(len(images), TRAITS)
+    # Bytes and floats from 0 to 1 are two forms of one image. Any other scale depends on the rest.
+    if value_range:
+        traits["id"] = hash_rows(array)
+    else:
+        is_resized = size_of(images) != array.shape[1:3]
+        traits["id"] = fingerprints_of(
+            array_to_bytes(array, None, adapt=adapt)[0] if is_resized else images
+        )
+    traits["taken"] = np.nan
+    return Decoded(images, traits, image_format, {})
+
+
+def _same_files(again: Decoded, before: Decoded) -> Decoded:
+    if again.unreadable.keys() != before.unreadable.keys():
+        raise InputError("Some files changed while they were being read. Try again.")
+    return again
+
+
+def _cached_miniatures(source: Path, paths: Sequence[Path], usual: ImageFormat) -> Tensor:
+    """Decode the files in the usual format once more, and keep only their miniatures."""
+    cache = ImageCache(source, ("miniatures", usual), paths, None)
+    if cache.current:
+        return cache.current.decoded.images
+    known = cache.known.rows if cache.known else {}
+
+    def parts() -> Iterator[Tensor]:
+        for rows in torch.arange(len(paths)).split(_FILES_AT_ONCE):
+            is_new = torch.tensor([row not in known for row in rows.tolist()])
+            part = torch.zeros(len(rows), small.channels, *small.size, dtype=torch.uint8)
+            if cache.known:
+                old = [known[row] for row in rows[~is_new].tolist()]
+                part[~is_new] = cache.known.decoded.images[old]
+            if is_new.any():
+                with progress.quiet():
+                    new = decode_all([paths[row] for row in rows[is_new].tolist()], usual)
+                part[is_new] = miniatures(_same_files(new, replace(new, unreadable={})).images)
+            advance(len(rows))
+            yield part
+
+    height, width = (min(SIDE, side) for side in usual.size)
+    small = usual.model_copy(update={"height": height, "width": width})
+    with progress.bar("Looking for copies", len(paths)) as advance:
+        images = collect(parts(), len(paths))
+    decoded = Decoded(images, np.zeros(len(paths), TRAITS), small, {})
+    columns = {"fingerprints": fingerprints_of(images)}
+    cache.keep(Arranged(decoded, [], torch.arange(len(paths)), columns), portions(images))
+    return images

@@ -1,0 +1,86 @@
+"""Laying one miniature over another, to see whether their details agree."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from convnetlab.data.grouping.sketches import IDENTITY, grey
+from convnetlab.pixels import resize
+
+_LEAST_OVERLAP = 0.5
+_MOST_STRETCH = 1.8
+_FAINTEST_GRAIN, _LEAST_SHARED_GRAIN = 1.5, 0.25
+
+
+def align(moving: Tensor, fixed: Tensor, views: Tensor, side: int, steps: int) -> Tensor:
+    """Adjust each view of `moving` to match `fixed`, by Lucas and Kanade's method."""
+    moving, fixed = (_grey_square(images, side) for images in (moving, fixed))
+    x, y = F.affine_grid(IDENTITY[None], [1, 1, side, side], align_corners=False)[0].flatten(0, 1).T
+    down, across = (slope.flatten(1) * side / 2 for slope in torch.gradient(fixed, dim=(2, 3)))
+    motions = [slope * place for slope in (across, down) for place in (x, y, 1)]
+    # The last two columns take up any change of contrast and brightness.
+    columns = torch.stack([*motions, fixed.flatten(1), torch.ones_like(down)], 1)
+    for _ in range(steps):
+        seen, overlap = _through(moving, views)
+        shared = columns * overlap.flatten(2)
+        normal = shared @ columns.mT + 1e-2 * torch.eye(8)
+        fit = torch.linalg.solve_ex(normal, shared @ seen.flatten(2).mT)[0].nan_to_num()
+        step = (fit[:, :6] / fit[:, 6:7].clamp_min(0.1)).view(-1, 2, 3).clamp(-0.2, 0.2)
+        views = views - views[:, :, :2] @ step
+    return views
+
+
+def detail_similarity(moving: Tensor, fixed: Tensor, views: Tensor, side: int) -> Tensor:
+    """How well the edges of a view explain those of `fixed`, as a correlation.
+
+    The view's channels may be mixed in any way. A far-fetched view scores 0.
+    """
+    seen, overlap = _through(resize(moving.float(), (side, side)).contiguous(), views)
+    whole = F.avg_pool2d(overlap, 3, 1) > 0.99
+    channels, wanted = (_edges(images, whole) for images in (seen, _grey_square(fixed, side)))
+    normal = channels @ channels.mT + side**2 * torch.eye(moving.shape[1])
+    mixed = torch.linalg.solve_ex(normal, channels @ wanted.mT)[0].mT @ channels
+    similarity = F.cosine_similarity(mixed[:, 0], wanted[:, 0], eps=0.1 * side)
+    stretches = torch.linalg.svdvals(views[:, :, :2]).log().abs().amax(1).exp()
+    return similarity * (overlap.mean((1, 2, 3)) > _LEAST_OVERLAP) * (stretches < _MOST_STRETCH)
+
+
+def grains_differ(moving: Tensor, fixed: Tensor, views: Tensor) -> Tensor:
+    """Whether each has its own noise of one strength, as two shots or renderings of a pattern do.
+
+    A copy shares its original's noise, or has lost some of it.
+    """
+    moving, fixed = grey(moving).contiguous(), grey(fixed).contiguous()
+    seen, overlap = _through(moving, views)
+    strengths = torch.stack(
+        [_grain(images).abs().flatten(1).median(1)[0] for images in (moving, fixed)]
+    )
+    votes = ((_grain(seen) * _grain(fixed)).sign() * overlap[:, :, 1:-1, 1:-1]).flatten(1)
+    weaker, stronger = strengths.aminmax(dim=0)
+    is_shared = votes.sum(1) > _LEAST_SHARED_GRAIN * votes.abs().sum(1)
+    return (weaker > _FAINTEST_GRAIN) & (weaker > 0.75 * stronger) & ~is_shared
+
+
+def _grain(images: Tensor) -> Tensor:
+    """Immerkær's filter, which passes noise and little of a picture."""
+    return images.diff(2, dim=2).diff(2, dim=3)
+
+
+def _grey_square(images: Tensor, side: int) -> Tensor:
+    values = resize(grey(images).contiguous(), (side, side))
+    return values - values.mean((2, 3), keepdim=True)
+
+
+def _through(images: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
+    """What each view shows, and which of its pixels lie on the image."""
+    grid = F.affine_grid(views, list(images.shape), align_corners=False)
+    seen = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return seen, ((grid[..., 0].abs() < 1) & (grid[..., 1].abs() < 1)).float()[:, None]
+
+
+def _edges(images: Tensor, mask: Tensor) -> Tensor:
+    """Sobel's gradients within the mask, (N, C, values). Interpolation changes them little."""
+    down, across = images[:, :, 2:] - images[:, :, :-2], images[..., 2:] - images[..., :-2]
+    down = down[..., 2:] + 2 * down[..., 1:-1] + down[..., :-2]
+    across = across[:, :, 2:] + 2 * across[:, :, 1:-1] + across[:, :, :-2]
+    return torch.cat([down * mask, across * mask], 2).flatten(2)

@@ -1,0 +1,83 @@
+"""Nearest neighbours in about linear time, and the sets that links between rows make."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from convnetlab.seeding import stream
+
+_MOST_COMPARED_IN_FULL = 2**24
+_CELL, _LARGEST_CELL = 128, 2048
+_CELLS_A_POINT = 3
+_SCORES_AT_ONCE = 2**20
+
+NO_LINKS = torch.empty(0, 2, dtype=torch.int64)
+
+
+def nearest(queries: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The similarities and rows, (Q, count), of the unit vectors most like each query.
+
+    Of many points, each is filed under the random ones that it is nearest to, and a query is
+    compared only with those that are filed under its own. Missing neighbours are -1.
+    """
+    if len(queries) * len(points) <= _MOST_COMPARED_IN_FULL or len(points) <= _LARGEST_CELL:
+        return _best(queries, points, count)
+    order = torch.randperm(len(points), generator=stream(0, "cells"))
+    centres = points[order[: len(points) // _CELL]]
+    filed = _best(points, centres, _CELLS_A_POINT)[1]
+    asked = filed[:, 0] if queries is points else _best(queries, centres, 1)[1][:, 0]
+    similarities, rows = (torch.full((len(queries), count), value) for value in (-1.0, -1))
+    members = rows_by_key(filed.T.flatten(), len(centres))
+    for own, held in zip(rows_by_key(asked, len(centres)), members, strict=True):
+        if len(own) and len(held):
+            held = held[:_LARGEST_CELL] % len(points)
+            similarities[own], places = _best(queries[own], points[held], count)
+            rows[own] = held[places].where(places >= 0, -1)
+    return similarities, rows
+
+
+def components(count: int, links: Tensor) -> Tensor:
+    """For each of `count` rows, the first row that the links (L, 2) connect it to."""
+    if not len(links):
+        return torch.arange(count)
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    graph = coo_array((np.ones(len(links)), tuple(links.T.numpy())), shape=(count, count))
+    numbers: Any = connected_components(graph, directed=False)[1]
+    return first_rows(torch.from_numpy(numbers))
+
+
+def first_rows(keys: Tensor) -> Tensor:
+    """For each row, the first row with the same key."""
+    _, first, kinds = np.unique(keys.numpy(), return_index=True, return_inverse=True)
+    return torch.from_numpy(first[kinds])
+
+
+def links_between_equal(keys: Tensor) -> Tensor:
+    """Links (L, 2) that connect all rows of one key."""
+    links = torch.stack([torch.arange(len(keys)), first_rows(keys)], 1)
+    return links[links[:, 0] != links[:, 1]]
+
+
+def rows_by_key(keys: Tensor, count: int) -> tuple[Tensor, ...]:
+    """The rows that hold each key from 0 to `count` - 1."""
+    return keys.argsort(stable=True).split(keys.bincount(minlength=count).tolist())
+
+
+def _best(queries: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    similarities, rows = (torch.full((len(queries), count), value) for value in (-1.0, -1))
+    found, step = min(count, len(points)), max(1, _SCORES_AT_ONCE // max(1, len(points)))
+    for start in range(0, len(queries), step):
+        scores, part = (
+            (queries[start : start + step] @ points.T).numpy(),
+            slice(start, start + step),
+        )
+        every = np.arange(len(scores))
+        for place in range(found):  # for a few, NumPy's argmax beats any top-k
+            best = scores.argmax(1)
+            rows.numpy()[part, place], similarities.numpy()[part, place] = best, scores[every, best]
+            scores[every, best] = -2
+    return similarities, rows

@@ -1,0 +1,82 @@
+"""Small descriptions of images that resizing, compression and changes of brightness spare."""
+
+from math import cos, radians, sin
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from convnetlab.data.mapped import collect, portions
+from convnetlab.pixels import Size, resize, size_of
+
+SIDE = 32
+SMALLEST_SIDE = 16
+"""Below this, different images are too often alike to call them copies."""
+
+COARSE, FINE = 7, 11
+"""The highest frequency of a sketch: for searching, and for telling look-alikes apart.
+
+Runs store the fine ones, so a change to how they are made needs a new format version.
+"""
+
+_LEAST_CONTRAST = 1  # in grey levels. A blanker image is like no other.
+
+
+def miniatures(images: Tensor) -> Tensor:
+    """Shrink uint8 images to at most 32 pixels a side."""
+    size = min(SIDE, images.shape[2]), min(SIDE, images.shape[3])
+    if size == size_of(images):
+        return images
+    return collect((resize(part, size) for part in portions(images)), len(images))
+
+
+def sketch(images: Tensor, highest: int = COARSE, views: Tensor | None = None) -> Tensor:
+    """Unit vectors of cosine coefficients, (N, D); or (N, V, D), one for each of the `views`."""
+    waves = _waves(size_of(images), highest, IDENTITY[None] if views is None else views)
+    parts = (grey(part).flatten(1) @ waves.flatten(0, 1).T for part in images.split(1024))
+    found = torch.cat(list(parts)).unflatten(1, waves.shape[:2])
+    return F.normalize(found[:, 0] if views is None else found, dim=-1, eps=_LEAST_CONTRAST)
+
+
+def colour_sketch(images: Tensor) -> Tensor:
+    """The coarse sketches of the channels, joined into one unit vector."""
+    waves = _waves(size_of(images), COARSE, IDENTITY[None])[0]
+    parts = (part.flatten(2).float().contiguous() @ waves.T for part in images.split(1024))
+    return F.normalize(torch.cat(list(parts)).flatten(1), eps=_LEAST_CONTRAST)
+
+
+def grey(images: Tensor) -> Tensor:
+    """The mean of the channels, which a change of hue alters less than it does luminance."""
+    return sum(images.split(1, 1), torch.zeros(1)) / images.shape[1]
+
+
+def view(zoom: float = 1, x: float = 0, y: float = 0, degrees: float = 0) -> Tensor:
+    """A window on an image, as the (2, 3) matrix that `affine_grid` takes."""
+    along, across = zoom * cos(radians(degrees)), zoom * sin(radians(degrees))
+    return torch.tensor([[along, -across, x], [across, along, y]])
+
+
+def mirrored(views: Tensor) -> Tensor:
+    return views * torch.tensor([-1, 1, 1])
+
+
+IDENTITY = view()
+TURNS = torch.stack([view(degrees=90 * quarters) for quarters in range(4)])
+TURNS = torch.cat([TURNS, mirrored(TURNS)])
+"""The image itself, its quarter turns, and their mirror images."""
+
+
+def _waves(size: Size, highest: int, views: Tensor) -> Tensor:
+    """(V, D, pixels): the cosines of each view's window, as weights on the whole image."""
+    places = F.affine_grid(IDENTITY[None], [1, 1, *size], align_corners=False).flatten(0, 2)
+    inside = (views[:, :, :2].inverse() @ (places.T - views[:, :, 2:])).flip(1)  # (V, y and x, P)
+    window = ((1 - inside.abs()) * min(size) / 2 + 0.5).clamp(0, 1).prod(1, keepdim=True)
+    window /= window.sum(2, keepdim=True)
+    cosines = (torch.arange(highest + 1)[:, None] * (inside[:, :, None] + 1) * torch.pi / 2).cos()
+    down, across = torch.tensor(
+        [(k, total - k) for total in range(1, highest + 1) for k in range(total + 1)]
+    ).T
+    waves = cosines[:, 0, down] * cosines[:, 1, across]
+    waves -= (waves * window).sum(2, keepdim=True)
+    # Photos are mostly low frequencies, in which unrelated ones often agree.
+    return waves * window * (down.square() + across.square()).pow(0.4)[:, None]

@@ -1,0 +1,111 @@
+"""What a model remembers of the images that helped to make it, so that they are known again."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from convnetlab.data.grouping.graph import first_rows, nearest
+from convnetlab.data.grouping.sketches import FINE, SMALLEST_SIDE, TURNS, miniatures, sketch
+from convnetlab.data.imageset import ImageSet, fingerprints_of, hash_rows
+from convnetlab.data.mapped import collect, portions
+from convnetlab.pixels import as_bytes, as_float, size_of, with_channels
+
+_WIDTH = (FINE + 1) * (FINE + 2) // 2 - 1
+_NEIGHBOURS, _CROWD, _SAMPLE = 10, 4, 1000
+_LEAST_SIMILARITY, _SHARE_OF_CROWD = 0.96, 0.15
+
+_no_rows = partial(torch.empty, 0, dtype=torch.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Seen:
+    hashes: Tensor = field(default_factory=_no_rows)
+    """The images' ids, and the fingerprints of their pixels."""
+    sketches: Tensor = field(default_factory=lambda: torch.empty(0, _WIDTH, dtype=torch.int8))
+    groups: Tensor = field(default_factory=_no_rows)
+    """The group of each sketch."""
+    test_ids: Tensor = field(default_factory=_no_rows)
+    """The run's own test images, which have been compared with those in full,"""
+    test_groups: Tensor = field(default_factory=_no_rows)
+    """and their groups."""
+
+    @classmethod
+    def of(cls, images: ImageSet) -> Self:
+        hashes = torch.cat([images.ids, images.fingerprints]).unique()
+        if min(size_of(images.images)) < SMALLEST_SIDE:
+            return cls(hashes)
+        sketches = sketch(miniatures(images.images), FINE)
+        scaled = F.normalize(sketches, p=torch.inf) * 127 * sketches.norm(dim=1, keepdim=True)
+        return cls(hashes, scaled.round().char(), images.group_ids)
+
+    @classmethod
+    def union(cls, parts: Iterable["Seen | None"]) -> Self:
+        """All that any of them has seen. It has no test images."""
+        known = [Seen(), *(part for part in parts if part)]
+        sketches = torch.cat([part.sketches for part in known])
+        groups = torch.cat([part.groups for part in known])
+        # Runs on the same data hold the same sketches, which would be each other's crowd.
+        is_new = first_rows(hash_rows(sketches.numpy())) == torch.arange(len(sketches))
+        hashes = torch.cat([part.hashes for part in known]).unique()
+        return cls(hashes, sketches[is_new], groups[is_new])
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Its parts, by the names under which a run stores them."""
+        return {f"seen_{name}": getattr(self, name) for name in ("hashes", "sketches", "groups")}
+
+    def recognises(self, images: ImageSet, channels: int | None = None) -> Tensor:
+        """Mark the images that it has seen, their copies, and the others of their groups.
+
+        `channels` are those of the images that it has seen, if they may differ.
+        """
+        fingerprints = images.fingerprints
+        if channels and channels != images.images.shape[1]:
+            parts = (
+                as_bytes(with_channels(as_float(p), channels)) for p in portions(images.images)
+            )
+            fingerprints = fingerprints_of(collect(parts, len(images)))
+        is_seen = torch.isin(images.ids, self.hashes) | torch.isin(fingerprints, self.hashes)
+        is_cleared = torch.isin(images.ids, self.test_ids) & ~is_seen
+        rows = (~is_seen & ~is_cleared).nonzero()[:, 0]
+        if len(rows) and len(self.sketches) and min(size_of(images.images)) >= SMALLEST_SIDE:
+            is_seen[rows] = self._has_sketch_of(miniatures(images.images)[rows])
+        return torch.isin(images.group_ids, images.group_ids[is_seen]) & ~is_cleared
+
+    def groups_of(self, images: ImageSet) -> Tensor:
+        """The groups that the run found, if these are its test images, or else their own."""
+        if not torch.isin(images.ids, self.test_ids).all():
+            return images.group_ids
+        ids, order = self.test_ids.sort()
+        return self.test_groups[order[torch.searchsorted(ids, images.ids.contiguous())]]
+
+    def _has_sketch_of(self, images: Tensor) -> Tensor:
+        """Whether an image is nearer to a sketch than different images are to each other."""
+        sketches = F.normalize(self.sketches.float(), eps=127)
+        limit = min(1 - _LEAST_SIMILARITY, self._closest_strangers(sketches) / 2)
+        found = []
+        for part in images.split(2**14):
+            similarities, rows = nearest(
+                sketch(part, FINE, TURNS).flatten(0, 1), sketches, _NEIGHBOURS
+            )
+            is_other = self._are_others(rows, rows[:, 0])
+            is_near = is_other & (is_other.cumsum(1) <= _CROWD)
+            crowd = 1 - similarities.where(is_near, 1).amin(1).where(is_near.any(1), 0)
+            allowed = (_SHARE_OF_CROWD * crowd).clamp(max=limit).view(len(part), -1)
+            allowed[:, 1:] /= 4  # seven more chances to match by luck
+            found.append((1 - similarities[:, 0].view_as(allowed) < allowed).any(1))
+        return torch.cat(found)
+
+    def _closest_strangers(self, sketches: Tensor) -> float:
+        """The distance within which few of the images have one of another group."""
+        sample = torch.arange(0, len(sketches), 1 + len(sketches) // _SAMPLE)
+        similarities, rows = nearest(sketches[sample], sketches, _NEIGHBOURS)
+        distances = 1 - similarities.where(self._are_others(rows, sample), 0).amax(1)
+        return distances.quantile(0.05).item()
+
+    def _are_others(self, neighbours: Tensor, own: Tensor) -> Tensor:
+        return (self.groups[neighbours] != self.groups[own, None]) & (neighbours >= 0)

@@ -1,0 +1,73 @@
+"""Keeping images that a model has seen, in any form or through a source run, out of its test."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from convnetlab import progress
+from convnetlab.data.imageset import ImageSet, Splits
+from convnetlab.errors import InputError
+from convnetlab.evidence import name_ids
+from convnetlab.nets.sources import EarlierRun
+from convnetlab.recipe import Recipe
+from convnetlab.run import Results, open_results
+
+
+def without_leaks(data: Splits) -> Splits:
+    """Drop the test images that share a group with the others, unless that leaves none."""
+    if grouping := data.grouping():
+        progress.say(grouping)
+    leaks = data.leaks()
+    if leaks.all():
+        progress.warn("Every test image shares a picture or a group with the training images.")
+    elif leaks.any():
+        progress.warn(
+            f"{int(leaks.sum()):,} of the test images share a picture or a group with the "
+            "training images, so they are left out."
+        )
+        return replace(data, test=data.test.take(~leaks))
+    return data
+
+
+def without_known(data: Splits, recipes: Iterable[Recipe]) -> Splits:
+    """Drop the test images that the recipes' source runs have seen, and mark the others."""
+    nets = (recipe.net for recipe in recipes)
+    for folder in dict.fromkeys(net.folder for net in nets if isinstance(net, EarlierRun)):
+        source, pool = open_results(folder), data.pool
+        is_known = _known_to(source, data.test, data)
+        if is_known.all():
+            raise InputError(
+                f"The run {folder} has learned from all of the test images. Use the --split-seed "
+                "that it was fitted with, or test on other images."
+            )
+        if is_known.any():
+            progress.warn(
+                f"The run {folder} has seen {int(is_known.sum()):,} of the {len(data.test):,} test "
+                "images, so they are left out."
+            )
+        learned = pool.ids[
+            _known_to(source, pool, data) & ~torch.isin(pool.ids, _unlearned(source))
+        ]
+        known_ids = torch.cat([data.known_ids, learned])
+        data = replace(data, test=data.test.take(~is_known), known_ids=known_ids)
+    return data
+
+
+def _known_to(source: Results, images: ImageSet, data: Splits) -> Tensor:
+    image_format, evidence = source.record.image_format, source.evidence
+    is_known = evidence.seen().recognises(images, image_format.channels)
+    if source.knows_images_by_name() and image_format != data.format:
+        split = source.record.data.split
+        files = [name for name in split["train"] + split["val"] if "." in name]
+        is_known |= torch.isin(name_ids(images.names), name_ids(files))
+    return is_known
+
+
+def _unlearned(source: Results) -> Tensor:
+    """The held-out images that left no trace in the source's features."""
+    record, recipe = source.record, source.recipe
+    left_val_out = sum(record.data.train_class_counts) <= record.data.counts["train"]
+    is_clean = recipe and not record.source and (not recipe.training or left_val_out)
+    return source.evidence.held_out_ids[: None if is_clean else 0]
