@@ -98,7 +98,7 @@ def _by_likeness(clues: Clues, *, find_bursts: bool) -> tuple[Tensor, dict[str, 
         reason = f"file names that start alike, such as {named.keys[int(named.links[0, 0])]}…"
         return rows[copies], {reason: rows[links]}, [by_row.get(n) for n in range(len(clues.ids))]
 
-    found = {"likeness": cluster_links(images, neighbours)}
+    found = {"likeness": cluster_links(images, neighbours, labels)}
     if names:
         found["runs of alike images with successive names"] = links_by_name_order(names, likeness)
     if clues.times is not None:
