@@ -4,8 +4,12 @@ from collections import defaultdict
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 from scipy.ndimage import gaussian_filter
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 
 import convnetlab as cnl
@@ -271,3 +275,10 @@ def test_plain_patterns_with_noise_of_their_own_are_new_to_each_other(kind, tiny
     assert len(families(images, labels, "group_ids")) >= 390
     run = cnl.fit((images[:200], labels[:200]), **tiny)
     assert cnl.evaluate(run, (images[200:], labels[200:]))["count"] >= 185
+
+
+@given(st.lists(st.tuples(st.integers(0, 59), st.integers(0, 59)), min_size=1, max_size=80))
+def test_components_are_those_of_scipy(links):
+    matrix = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(60, 60))
+    numbers = connected_components(matrix, directed=False)[1].tolist()
+    assert graph.components(60, torch.tensor(links)).tolist() == list(map(numbers.index, numbers))

@@ -56,6 +56,8 @@ class Decoded:
     format: ImageFormat
     unreadable: dict[int, str]
     """For the position of each other file, the reason."""
+    fingerprints: torch.Tensor | None = None
+    """If they are known already."""
 
 
 @dataclass(frozen=True)

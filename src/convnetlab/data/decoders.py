@@ -101,16 +101,16 @@ def decode_array(
         {**shape, "value_range": value_range, "whole_files": True}
     )
     traits = np.zeros(len(images), TRAITS)
+    fingerprints = fingerprints_of(images)
     # Bytes and floats from 0 to 1 are two forms of one image. Any other scale depends on the rest.
     if value_range:
         traits["id"] = hash_rows(array)
+    elif size_of(images) != array.shape[1:3]:
+        traits["id"] = fingerprints_of(array_to_bytes(array, None, adapt=adapt)[0])
     else:
-        is_resized = size_of(images) != array.shape[1:3]
-        traits["id"] = fingerprints_of(
-            array_to_bytes(array, None, adapt=adapt)[0] if is_resized else images
-        )
+        traits["id"] = fingerprints
     traits["taken"] = np.nan
-    return Decoded(images, traits, image_format, {})
+    return Decoded(images, traits, image_format, {}, fingerprints)
 
 
 def _same_files(again: Decoded, before: Decoded) -> Decoded:

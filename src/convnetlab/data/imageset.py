@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -171,6 +172,11 @@ def fingerprints_of(images: Tensor) -> Tensor:
 
 def hash_rows(array: NDArray[Any]) -> Tensor:
     """One int64 for each row of an array, from its bytes."""
-    parts = map(np.ascontiguousarray, portions(array))
-    digests = b"".join(hashlib.sha256(row).digest()[:8] for part in parts for row in part)
+
+    def hashes(part: NDArray[Any]) -> bytes:
+        return b"".join(hashlib.sha256(row).digest()[:8] for row in np.ascontiguousarray(part))
+
+    # Threads only help where a row takes longer to hash than to hand over.
+    with ThreadPoolExecutor(torch.get_num_threads() if array[:1].nbytes > 2**15 else 1) as pool:
+        digests = b"".join(pool.map(hashes, portions(array)))
     return torch.from_numpy(np.frombuffer(digests, "<i8").astype(np.int64))

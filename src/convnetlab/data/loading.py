@@ -126,6 +126,8 @@ def _grouped(
 ) -> tuple[ImageSet, Groups]:
     """Give the images their ids, and find their copies and groups."""
     ids, times = (torch.from_numpy(decoded.traits[name].copy()) for name in ("id", "taken"))
+    if decoded.fingerprints is not None:
+        images.with_ids(fingerprints=decoded.fingerprints)
     files = () if isinstance(listing.images, np.ndarray) else images.names
     declared = [example.group for example in examples]
     groups = find_groups(

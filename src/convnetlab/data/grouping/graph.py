@@ -1,7 +1,5 @@
 """Nearest neighbours in about linear time, and the sets that links between rows make."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -39,15 +37,18 @@ def nearest(queries: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor
 
 
 def components(count: int, links: Tensor) -> Tensor:
-    """For each of `count` rows, the first row that the links (L, 2) connect it to."""
-    if not len(links):
-        return torch.arange(count)
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
+    """For each of `count` rows, the first row that the links (L, 2) connect it to.
 
-    graph = coo_array((np.ones(len(links)), tuple(links.T.numpy())), shape=(count, count))
-    numbers: Any = connected_components(graph, directed=False)[1]
-    return first_rows(torch.from_numpy(numbers))
+    SciPy has this too, but importing it would add a fifth to the time of loading a small set.
+    """
+    roots = torch.arange(count)
+    while len(links := links[links[:, 0] != links[:, 1]]):
+        first, last = links.aminmax(dim=1)
+        roots.scatter_reduce_(0, last, first, "amin")
+        while not roots[roots].equal(roots):
+            roots = roots[roots]
+        links = roots[links]
+    return roots
 
 
 def first_rows(keys: Tensor) -> Tensor:

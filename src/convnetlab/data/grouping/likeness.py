@@ -57,6 +57,8 @@ class Likeness:
 
 def is_beyond_chance(passed: int, tried: int, chance: float) -> bool:
     """Whether luck would pass that many less than once in ten thousand times."""
-    from scipy.special import bdtrc
-
-    return passed > 0 and bdtrc(passed - 1, tried, chance) < 1e-4
+    if passed <= chance * tried:
+        return False
+    counts = torch.arange(passed, tried + 1, dtype=torch.float64)
+    luck = torch.distributions.Binomial(tried, torch.tensor(chance, dtype=torch.float64))
+    return luck.log_prob(counts).exp().sum().item() < 1e-4
