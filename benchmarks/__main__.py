@@ -18,6 +18,7 @@ from benchmarks import (
     reading,
     saliency,
     scale,
+    splits,
 )
 from benchmarks.measure import best_precision, peak_teraflops
 
@@ -29,6 +30,8 @@ GROUPS = {
     "few-images": other_sets.few_image_rows,
     "other-sets": other_sets.rows,
     "choices": choices.rows,
+    "coverage": splits.coverage_rows,
+    "copies": splits.copy_rows,
     "many-images": scale.small_rows,
     "large-photos": scale.photo_rows,
     "cifar10-90": cifar.to_90_rows,
