@@ -61,7 +61,10 @@ def score_with_leaks(
     """`leaked` marks the images of which the model has seen a copy, or another of the group."""
     confidence, predicted = probabilities.max(1)
     right = predicted == labels
-    clean = None if leaked.all() else accuracy_of(right[~leaked], groups[~leaked])
+    clean, is_new = None, ~leaked
+    if is_new.any():
+        clean = score(predicted[is_new], labels[is_new], classes, groups[is_new])
+        del clean["classes"], clean["by_class"]
     return score(predicted, labels, classes, groups) | {
         "calibration_error": round(calibration_error(confidence, right), 3),
         "leaks": {"count": int(leaked.sum()), "accuracy_without": clean and clean["accuracy"]},

@@ -26,8 +26,8 @@ def scores_text(metrics: Mapping[str, Any], held_out: Mapping[str, Any] | None =
         f"Accuracy {first['accuracy']:.1%} on {first['count']:,} test images "
         f"(95% interval {low:.1%} to {high:.1%})",
         *caveats(metrics, held_out),
-        f"Balanced accuracy {metrics['balanced_accuracy']:.1%}; "
-        f"always naming the commonest class gives {metrics['majority_baseline']:.1%}",
+        f"Balanced accuracy {first['balanced_accuracy']:.1%}; "
+        f"always naming the commonest class gives {first['majority_baseline']:.1%}",
     ]
     return "\n".join(lines)
 

@@ -31,9 +31,9 @@ def advise(run: Results) -> list[Advice]:
 def _on_trust(run: Results) -> Iterator[Advice]:
     metrics, first = run.metrics, headline(run.metrics)
     (low, high), count = first["interval"], first["count"]
-    if low <= metrics["majority_baseline"] and metrics["balanced_accuracy"] < 0.75:
+    if low <= first["majority_baseline"] and first["balanced_accuracy"] < 0.75:
         reason = (
-            f"Always naming the commonest class scores {metrics['majority_baseline']:.1%}, and "
+            f"Always naming the commonest class scores {first['majority_baseline']:.1%}, and "
             "these results do not show that the model is better."
         )
         yield Advice(3, "Do not rely on this model yet", reason, "classes")

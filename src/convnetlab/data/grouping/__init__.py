@@ -95,7 +95,7 @@ def _by_likeness(clues: Clues, *, find_bursts: bool) -> tuple[Tensor, dict[str, 
     if names and len((named := shared_starts(names, likeness)).links):
         links = _without_scenes(named.links, labels, copies, may_mix=True)
         by_row = dict(zip(rows.tolist(), named.keys, strict=True))
-        reason = f"file names that start alike, such as {named.keys[int(named.links[0, 0])]}…"
+        reason = f"names that start alike, such as '{named.keys[int(named.links[0, 0])]}'"
         return rows[copies], {reason: rows[links]}, [by_row.get(n) for n in range(len(clues.ids))]
 
     found = {"likeness": cluster_links(images, neighbours, labels)}
