@@ -1,4 +1,4 @@
-"""Laying one miniature over another, to see whether their details agree."""
+"""Laying one miniature over another, to see whether their edges and their noise agree."""
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +9,7 @@ from convnetlab.pixels import resize
 
 _LEAST_OVERLAP = 0.5
 _MOST_STRETCH = 1.8
-_FAINTEST_GRAIN, _LEAST_SHARED_GRAIN = 1.5, 0.25
+_FAINTEST_GRAIN, _LEAST_SHARED_GRAIN = 3.5, 0.25
 
 
 def align(moving: Tensor, fixed: Tensor, views: Tensor, side: int, steps: int) -> Tensor:
@@ -30,7 +30,7 @@ def align(moving: Tensor, fixed: Tensor, views: Tensor, side: int, steps: int) -
     return views
 
 
-def detail_similarity(moving: Tensor, fixed: Tensor, views: Tensor, side: int) -> Tensor:
+def edge_similarity(moving: Tensor, fixed: Tensor, views: Tensor, side: int) -> Tensor:
     """How well the edges of a view explain those of `fixed`, as a correlation.
 
     The view's channels may be mixed in any way. A far-fetched view scores 0.

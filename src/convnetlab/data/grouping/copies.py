@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from convnetlab.data.grouping.alignment import align, detail_similarity, grains_differ
+from convnetlab.data.grouping.alignment import align, edge_similarity, grains_differ
 from convnetlab.data.grouping.graph import NO_LINKS, components, nearest
 from convnetlab.data.grouping.sketches import SIDE, TURNS, mirrored, sketch, view
 from convnetlab.data.mapped import gather
@@ -28,11 +28,16 @@ _ALWAYS_EVERY_VIEW = 5000  # images. A larger set gets every view only if a samp
 _SAMPLE, _EDITS_IN_THE_SAMPLE = 100, 8
 _CANDIDATES, _TRIED_A_ROUND, _ROUNDS = 16, 2, 4
 _CROWD = 5  # the rank of the neighbour that shows how alike different pictures are
-_LEAST_SIMILARITY, _SHARE_OF_CROWD = 0.92, 0.3
-_USUAL_CROWD = 0.2
-_AUGMENTED, _SHARE_IF_AUGMENTED = 0.3, 0.5  # where so many have copies, less evidence will do
-# Sketches and edges that are this alike need no crowd, which may consist of further copies.
-_EQUAL_SKETCHES, _EQUAL_DETAILS = 0.9995, 0.996
+_USUAL_CROWD = 0.2  # the distance to it, for an image whose candidates do not show it
+
+# How far the edges of two copies may differ, as one less their correlation: at most,
+_MOST_DIFFERENCE = 0.08
+# and as a share of the distance to the crowd. Where many images have copies, less evidence will do.
+_SHARE_OF_CROWD, _SHARE_IF_AUGMENTED, _AUGMENTED = 0.3, 0.5, 0.3
+# Sketches that are far nearer than the crowd's vouch for edges that compression has blurred.
+_FAR_FROM_CROWD = 0.05
+# Sketches and edges that are nearly equal need no crowd, which may consist of further copies.
+_EQUAL_SKETCHES, _EQUAL_EDGES = 0.0005, 0.004
 
 
 class Candidates(NamedTuple):
@@ -61,7 +66,7 @@ def copy_links(images: Tensor, sketches: Tensor, neighbours: tuple[Tensor, Tenso
 def _holds_edited_copies(images: Tensor, sketches: Tensor) -> bool:
     sample = torch.arange(_SAMPLE)  # the rows are in the order of their hashes
     links = _confirmed(images, sample, _candidates(images, sketches, sample), gate=1)
-    is_edited = sketches[links].prod(1).sum(1) < _LEAST_SIMILARITY
+    is_edited = sketches[links].prod(1).sum(1) < 1 - _MOST_DIFFERENCE
     return len(links[is_edited, 0].unique()) >= _EDITS_IN_THE_SAMPLE
 
 
@@ -91,32 +96,28 @@ def _confirmed(images: Tensor, rows: Tensor, candidates: Candidates, gate: float
     Only those are examined whose distance is under `gate` times the crowd's. As a family of copies
     grows it leaves the crowd, so its members look again.
     """
-    similarities, partners, views = candidates
-    links, families = NO_LINKS, torch.arange(len(images))
-    details, active = torch.full_like(similarities, torch.nan), torch.arange(len(rows))
-    crowds, share = torch.full((len(images),), 2.0), _SHARE_OF_CROWD
+    distances, partners, views = 1 - candidates.similarities, candidates.rows, candidates.views
+    links, families, share = NO_LINKS, torch.arange(len(images)), _SHARE_OF_CROWD
+    differences = torch.full_like(distances, torch.nan)  # of the pairs that have been examined
+    crowds, active = torch.full((len(images),), torch.inf), torch.arange(len(rows))
     for _ in range(_ROUNDS):
-        own, alike, others = rows[active], similarities[active], partners[active]
+        own, others, apart = rows[active], partners[active], distances[active]
         is_outside = (others >= 0) & (families[others] != families[own, None])
-        ranks = (is_outside & _is_first(families[others])).cumsum(1)
-        crowds[own] = 1 - alike.where(is_outside & (ranks <= _CROWD), 1).amin(1)
-        crowds[own[ranks[:, -1] < 3]] = _USUAL_CROWD  # it sees little but one or two families
+        crowds[own] = _distance_to_crowd(apart, families[others], is_outside)
         crowd = torch.minimum(crowds[own, None], crowds[others])
+        allowed = _allowed_difference(apart, crowd, share)
 
-        is_close = alike > _EQUAL_SKETCHES
-        is_due = is_outside & details[active].isnan() & ((1 - alike < gate * crowd) | is_close)
+        is_near = (apart < gate * crowd) | (apart < _EQUAL_SKETCHES)
+        is_due = is_outside & is_near & differences[active].isnan()
         at, place = (is_due & (is_due.cumsum(1) <= _TRIED_A_ROUND)).nonzero().T
-        pairs = torch.stack([own[at], others[at, place]], 1)
-        allowed = (share * crowd).clamp(max=1 - _LEAST_SIMILARITY)
-        allowed = allowed.where(~is_close, allowed.clamp_min(1 - _EQUAL_DETAILS))
-        first_views = _VIEWS[views[active[at], place]]
-        details[active[at], place] = _details(images, pairs, first_views, allowed[at, place])
+        pairs, guesses = torch.stack([own[at], others[at, place]], 1), views[active[at], place]
+        found = _edge_differences(images, pairs, _VIEWS[guesses], allowed[at, place])
+        differences[active[at], place] = found
 
-        at, place = (is_outside & (1 - details[active] < allowed)).nonzero().T
+        at, place = (is_outside & (differences[active] < allowed)).nonzero().T
         if not len(at):
             break
-        new = torch.stack([own[at], others[at, place]], 1)
-        links = torch.cat([links, new])
+        links = torch.cat([links, new := torch.stack([own[at], others[at, place]], 1)])
         families = components(len(images), links)
         has_grown = torch.isin(families, families[new])
         if (families.bincount()[families] > 1).float().mean() > _AUGMENTED:
@@ -125,19 +126,31 @@ def _confirmed(images: Tensor, rows: Tensor, candidates: Candidates, gate: float
     return links
 
 
-def _details(images: Tensor, pairs: Tensor, views: Tensor, allowed: Tensor) -> Tensor:
-    """How well each pair's edges agree. Aligning stops once a pair has passed or cannot."""
-    found = torch.zeros(len(pairs))
+def _distance_to_crowd(distances: Tensor, families: Tensor, is_outside: Tensor) -> Tensor:
+    """For each row of candidates, the distance to the fifth family that is not its own."""
+    ranks = (is_outside & _is_first(families)).cumsum(1)
+    crowd = distances.where(is_outside & (ranks <= _CROWD), 0).amax(1)
+    return crowd.where(ranks[:, -1] >= 3, _USUAL_CROWD)
+
+
+def _allowed_difference(distances: Tensor, crowd: Tensor, share: float) -> Tensor:
+    allowed = (share * crowd).clamp(max=_MOST_DIFFERENCE)
+    allowed = allowed.where(distances >= _EQUAL_SKETCHES, allowed.clamp_min(_EQUAL_EDGES))
+    return allowed.where(distances >= _FAR_FROM_CROWD * crowd, _MOST_DIFFERENCE)
+
+
+def _edge_differences(images: Tensor, pairs: Tensor, views: Tensor, allowed: Tensor) -> Tensor:
+    """Align each pair and compare its edges: at half size, and then in full if it may pass."""
+    found = torch.ones(len(pairs))
     for part in torch.arange(len(pairs)).split(256) if len(pairs) else ():
         moving, fixed = (gather(images, rows) for rows in pairs[part].T)
         guesses = align(moving, fixed, views[part], SIDE // 2, steps=4)
-        is_hopeful = 1 - detail_similarity(moving, fixed, guesses, SIDE // 2) < allowed[part] + 0.02
+        is_hopeful = 1 - edge_similarity(moving, fixed, guesses, SIDE // 2) < allowed[part] + 0.02
         if is_hopeful.any():
             pair = moving[is_hopeful], fixed[is_hopeful]
             final = align(*pair, guesses[is_hopeful], SIDE, steps=2)
-            found[part[is_hopeful]] = detail_similarity(*pair, final, SIDE) * ~grains_differ(
-                *pair, final
-            )
+            similarity = edge_similarity(*pair, final, SIDE) * ~grains_differ(*pair, final)
+            found[part[is_hopeful]] = 1 - similarity
     return found
 
 
