@@ -201,3 +201,19 @@ def test_two_images_a_class_are_told_what_cannot_be_known(write_folders, cli):
     assert "not that it is good" in outcome.out
     low = binomtest(3, 3).proportion_ci(method="wilson").low
     assert cnl.open_run("runs/set").metrics["interval"][0] <= low + 1e-9
+
+
+def test_a_run_knows_its_groups_by_name_in_other_data(patients, blobs, write_images):
+    run = cnl.fit(patients, **MEMORISER)
+    later = write_images("later", {f"{n}.png": one for n, one in enumerate(blobs(30, seed=7))})
+    rows = (f"{n}.png,{'ab'[n // 3 % 2]},p{n // 3}" for n in range(30))
+    (later / "labels.csv").write_text("\n".join(["file,label,patient", *rows]))
+    assert cnl.evaluate(run, later)["count"] == 3 * run.metrics["groups"]
+
+
+@pytest.mark.parametrize("reading", [{"image_size": 12}, {"image_size": 20, "resize": "crop"}])
+def test_copies_are_known_however_the_run_reads_its_files(meaningless, reading):
+    run = cnl.fit(cnl.load_data(meaningless, **reading), **MEMORISER)
+    for path in meaningless.glob("*/*"):
+        ImageOps.mirror(Image.open(path)).resize((60, 36)).save(path)
+    assert cnl.evaluate(run, meaningless)["count"] == run.metrics["count"]

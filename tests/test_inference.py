@@ -93,3 +93,8 @@ def test_files_that_are_passed_over_are_named(stored_run, photos, tmp_path, caps
     (shutil.copytree(photos / "down", tmp_path / "new") / "scan.dcm").write_bytes(b"DICM")
     assert len(cnl.predict(stored_run, "new")) == 30
     assert "scan.dcm" in capsys.readouterr().err
+
+
+def test_one_array_of_four_bands_is_not_taken_for_many_images(stored_run):
+    with pytest.raises(cnl.InputError, match="4 bands"):
+        cnl.predict(stored_run, torch.zeros(16, 16, 4).numpy())

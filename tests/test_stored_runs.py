@@ -63,7 +63,9 @@ def test_what_a_run_of_version_1_has_seen_is_no_test_of_a_model_built_on_it(size
         write_folders(Path("stripes"), per_class=12), image_size=size, split_seed=2
     )
     new = set(data.test.names) & set(source.record.data.split["test"])
-    assert set(cnl.fit(data, model=source).record.data.split["test"]) == new != set(data.test.names)
+    run = cnl.fit(data, model=source)
+    assert set(run.record.data.split["test"]) == new != set(data.test.names)
+    assert cnl.evaluate(run, "stripes")["count"] == len(new)
 
 
 @pytest.mark.parametrize("summary", sorted(STORED.glob("*/*/study.json")))

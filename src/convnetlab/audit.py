@@ -75,7 +75,7 @@ def audit(data: Splits, listing: Listing | None, conditions: Conditions) -> Audi
     )
     findings = findings.model_copy(update={"skipped": skipped, "unreadable": unreadable})
     pictures = thumbnails([one.images for one in shown], data.format)
-    return Audit(data.name, len(names), findings, pictures, judge, data.grouping())
+    return Audit(data.name, len(names), findings, pictures, judge, data.grouping)
 
 
 def _second_opinions(data: Splits, conditions: Conditions) -> tuple[Opinions, str]:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from convnetlab.caveats import headline
 from convnetlab.classifier import Classifier
 from convnetlab.data.seen import Seen
 from convnetlab.errors import InputError
@@ -60,10 +61,14 @@ def combine(runs: Sequence[Run], *, select: bool = False) -> Run:
         evidence.test_probabilities, labels, classes, evidence.test_groups, evidence.test_leaks
     )
     metrics["members"] = [
-        {"name": run.path.name if run.path else run.model_name, "accuracy": run.metrics["accuracy"]}
+        {
+            "name": run.path.name if run.path else run.model_name,
+            "accuracy": headline(run.metrics)["accuracy"],
+        }
         for run in runs
     ]
-    metrics["by_members"] = accuracy_by_members(probabilities, labels)
+    is_new = ~evidence.test_leaks | evidence.test_leaks.all()
+    metrics["by_members"] = accuracy_by_members(probabilities[:, is_new], labels[is_new])
     cost = {key: sum(run.record.cost[key] for run in runs) for key in _COSTS_THAT_ADD}
     cost["passes"] = min(run.record.cost["passes"] for run in runs) // len(runs)
     record = Record(

@@ -31,22 +31,23 @@ _MISTAKES_EXPLAINED = 4
 def fit_run(given: Mapping[str, Any], data: Splits, conditions: Conditions) -> Run:
     sizes = ", ".join(f"{len(images):,} {split}" for split, images in data.items())
     progress.say(f"{data.name}: {len(data.classes)} classes; images: {sizes}")
-    if grouping := data.grouping():
+    if grouping := data.grouping:
         progress.say(grouping)
-    offered, data = len(data.test), without_known(data, auto.named_recipes(given))
+    offered, data = data.test, without_known(data, auto.named_recipes(given))
+    left_out = offered.take(~torch.isin(offered.ids, data.test.ids))
     started = time.perf_counter()
     choice = auto.choose(given, data, conditions)
     learned, seconds = choice.learned, time.perf_counter() - started
 
     probabilities, cost = examine(learned, data.test)
     findings, shown = _findings(learned, data)
-    evidence = _evidence(learned, data, probabilities, shown)
+    evidence = _evidence(learned, data, probabilities, shown, left_out)
     metrics = score_with_leaks(
         probabilities, data.test.labels, data.classes, evidence.test_groups, evidence.test_leaks
     )
-    if left_out := offered - len(data.test):
-        metrics["left_out"] = left_out
-        metrics["leaks"]["count"] += left_out
+    if len(left_out):
+        metrics["left_out"] = len(left_out)
+        metrics["leaks"]["count"] += len(left_out)
     record = Record(
         **dict(learned.blueprint),
         seed=conditions.seed,
@@ -97,11 +98,15 @@ def _findings(learned: Learned, data: Splits) -> tuple[Findings, list[ImageSet]]
 
 
 def _evidence(
-    learned: Learned, data: Splits, probabilities: Tensor, shown: list[ImageSet]
+    learned: Learned, data: Splits, probabilities: Tensor, shown: list[ImageSet], left_out: ImageSet
 ) -> Evidence:
     pool, test, leaks, (rows, held_out) = data.pool, data.test, data.leaks(), learned.held_out
     leaked = Seen(torch.cat([test.ids[leaks], test.fingerprints[leaks]]))
-    seen = Seen.union([Seen.of(pool), leaked, *(m.model.seen for m in (learned, *learned.members))])
+    inherited = [
+        Seen.of(left_out) if len(left_out) else None,
+        *(m.model.seen for m in (learned, *learned.members)),
+    ]
+    seen = Seen.union([Seen.of(pool), leaked, *inherited])
     mistakes = worst_mistakes(probabilities, test.labels)[:_MISTAKES_EXPLAINED]
     sample_size = min(500, max(_FEWEST_SAMPLES, _SAMPLE_BYTES // test.images[0].numel()))
     sample = torch.randperm(len(test), generator=stream(0, "report sample"))[:sample_size]

@@ -16,7 +16,7 @@ from convnetlab.data.arrays import array_to_bytes, as_image_array
 from convnetlab.data.bulk import decode_all
 from convnetlab.data.decode import IMAGE_SUFFIXES, convert
 from convnetlab.data.folders import images_and_others
-from convnetlab.data.imageset import ID_COLUMNS, ImageSet, Splits
+from convnetlab.data.imageset import ImageSet, Splits
 from convnetlab.data.labels import label_positions
 from convnetlab.data.loading import load_for_scoring
 from convnetlab.data.seen import Seen
@@ -26,6 +26,7 @@ from convnetlab.files import StrPath, as_path
 from convnetlab.metrics import Metrics, score_with_leaks
 from convnetlab.pixels import size_of
 
+_MOST_BANDS = 8
 _PIXELS_AT_ONCE = 2**25  # files are read in portions, so that memory does not grow with them
 
 
@@ -86,10 +87,14 @@ def predict_array(model: Classifier, images: Any) -> list[Prediction]:
 def predict_pictures(model: Classifier, pictures: Sequence[Image.Image]) -> list[Prediction]:
     """Read Pillow's images, of any mode and size, as their files would be read."""
     shape, value_range = (*model.input_size, model.format.channels), model.format.value_range
-    # A copy, since decoding would shrink a JPEG that the caller has not loaded yet.
-    arrays = (convert(picture.copy(), model.format).as_bytes(value_range) for picture in pictures)
+    arrays = (convert(_safe(picture), model.format).as_bytes(value_range) for picture in pictures)
     pixels = torch.from_numpy(np.stack([np.broadcast_to(array, shape) for array in arrays]))
     return _predictions(model, pixels.movedim(3, 1), [str(row) for row in range(len(pixels))])
+
+
+def _safe(picture: Image.Image) -> Image.Image:
+    """Copy a JPEG, which decoding would shrink if the caller has not loaded it yet."""
+    return picture.copy() if picture.format in {"JPEG", "MPO"} else picture
 
 
 def find_images(places: Iterable[StrPath]) -> tuple[list[Path], set[Path]]:
@@ -133,19 +138,21 @@ def _images_to_score(
         given, is_test_split = data.test if isinstance(data, Splits) else data, True
         labels = label_positions([given.classes[n] for n in given.labels.tolist()], model.classes)
         images = ImageSet(given.images, labels, model.classes, given.names)
-        images.with_ids(**{name: getattr(given, name) for name in ID_COLUMNS})
+        images.with_ids(**given.id_columns())
     else:
         images, is_test_split = load_for_scoring(
             data, model.classes, model.format, columns, group_by
         )
     seen = model.seen or Seen()
     leaks = seen.recognises(images, model.format.channels)
-    if not is_test_split and leaks.any() and not leaks.all():
+    # If no image is new, those that the model has not learned from are still the fairer test.
+    left_out = seen.holds(images, model.format.channels) if leaks.all() else leaks
+    if not is_test_split and left_out.any() and not left_out.all():
         progress.say(
-            f"Leaving out {int(leaks.sum()):,} images that helped to make the model, "
+            f"Leaving out {int(left_out.sum()):,} images that helped to make the model, "
             "or that share a picture or a group with those."
         )
-        images, leaks = images.take(~leaks), leaks[~leaks]
+        images, leaks = images.take(~left_out), leaks[~left_out]
     if group_by is None and not (columns or {}).get("group"):
         images.with_ids(group_ids=seen.groups_of(images))
     return images, leaks
@@ -178,6 +185,11 @@ def _check_read_alike(model: Classifier, data: Splits | ImageSet) -> None:
 def _is_one_image(model: Classifier, images: Any) -> bool:
     if images.ndim != 3:
         return images.ndim == 2
+    if images.shape[2] in range(2, _MOST_BANDS) and images.shape[2] not in {3, model.format.width}:
+        raise InputError(
+            f"An array of {tuple(images.shape)} looks like one image with {images.shape[2]} bands, "
+            "and a model takes 1 or 3. For transparency, give a Pillow image or the file."
+        )
     if len(images) == 3 and model.format.channels == 1 and (images[0] != images[1]).any():
         raise InputError(
             "An array of (3, H, W) could be one colour image or three grey ones. "

@@ -8,16 +8,17 @@ from torch import Tensor
 
 from convnetlab import progress
 from convnetlab.data.imageset import ImageSet, Splits
+from convnetlab.data.mapped import collect, portions
 from convnetlab.errors import InputError
-from convnetlab.evidence import name_ids
 from convnetlab.nets.sources import EarlierRun
+from convnetlab.pixels import resize
 from convnetlab.recipe import Recipe
 from convnetlab.run import Results, open_results
 
 
 def without_leaks(data: Splits) -> Splits:
     """Drop the test images that share a group with the others, unless that leaves none."""
-    if grouping := data.grouping():
+    if grouping := data.grouping:
         progress.say(grouping)
     leaks = data.leaks()
     if leaks.all():
@@ -59,10 +60,19 @@ def _known_to(source: Results, images: ImageSet, data: Splits) -> Tensor:
     image_format, evidence = source.record.image_format, source.evidence
     is_known = evidence.seen().recognises(images, image_format.channels)
     if source.knows_images_by_name() and image_format != data.format:
+        # Pixels' hashes hold at one size only. Arrays can be brought to it, and files have names.
+        parts = (resize(part, image_format.size) for part in portions(images.images))
+        resized = ImageSet(collect(parts, len(images)), images.labels, images.classes)
         split = source.record.data.split
-        files = [name for name in split["train"] + split["val"] if "." in name]
-        is_known |= torch.isin(name_ids(images.names), name_ids(files))
+        files = {_last_parts(name) for name in split["train"] + split["val"] if "." in name}
+        is_known |= evidence.seen().holds(resized, image_format.channels)
+        is_known |= torch.tensor([_last_parts(name) in files for name in images.names])
     return is_known
+
+
+def _last_parts(name: str) -> tuple[str, ...]:
+    """A file's folder and name, which stay when the data is moved into a split's folder."""
+    return tuple(name.split("/")[-2:])
 
 
 def _unlearned(source: Results) -> Tensor:

@@ -13,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import load_digits
 
 import convnetlab as cnl
-from convnetlab.data.grouping import copies, graph
+from convnetlab.data.grouping import copies, graph, sketches
 from convnetlab.data.loading import load_unchecked
 
 
@@ -60,6 +60,8 @@ EDITS = {
     "tilted": lambda image: image.rotate(8, Image.Resampling.BILINEAR),
     "cropped": lambda image: image.crop((9, 2, 62, 55)).resize(image.size),
     "cropped and mirrored": lambda i: ImageOps.mirror(i.crop((0, 8, 56, 64))).resize(i.size),
+    "shifted": lambda image: image.rotate(0, translate=(6, -5)),
+    "letterboxed": lambda image: ImageOps.pad(image, (84, 64)).resize(image.size),
     "dimmed": lambda image: image.point(lambda value: 0.6 * value),
     "of another gamma": lambda image: image.point(lambda value: 255 * (value / 255) ** 0.7),
     "grey": lambda image: image.convert("L").convert("RGB"),
@@ -198,7 +200,9 @@ def test_kinds_within_a_class_are_no_groups(frames, write_images):
     kinds = ["dog/poodle", "dog/beagle", "dog/pug", "cat/siamese", "cat/persian", "cat/manx"]
     numbers = np.random.default_rng(0).permutation(180)
     names = [f"{kinds[row // 30]}_{number}.png" for row, number in enumerate(numbers)]
-    data = cnl.load_data(write_images("set", dict(zip(names, frames(6, 30), strict=True))))
+    data = cnl.load_data(
+        write_images("set", dict(zip(names, frames(6, 30, shared=0.42), strict=True)))
+    )
     assert all("train" in sides for sides in sides_of_groups(data, lambda n: n.split("_")[0]))
 
 
@@ -235,7 +239,7 @@ def test_a_pattern_declares_groups(pattern, blobs, write_images):
     folder = write_images("set", dict(zip(names, blobs(120), strict=True)))
     data = cnl.load_data(folder, group_by=pattern)
     assert all(len(s) == 1 for s in sides_of_groups(data, lambda n: n.split("/")[1].split("_")[0]))
-    assert "120 of the 120 images come in 20 groups" in data.grouping()
+    assert "120 of the 120 images come in 20 groups" in data.grouping
 
 
 def test_declared_groups_take_the_place_of_found_ones(frames, write_images):
@@ -282,3 +286,42 @@ def test_components_are_those_of_scipy(links):
     matrix = coo_array((np.ones(len(links)), tuple(np.array(links).T)), shape=(60, 60))
     numbers = connected_components(matrix, directed=False)[1].tolist()
     assert graph.components(60, torch.tensor(links)).tolist() == list(map(numbers.index, numbers))
+
+
+def test_several_products_with_rare_flaws_are_not_lumped_together():
+    rng, labels = np.random.default_rng(0), np.arange(180) % 12 == 0
+    parts = scenes(3, side=68).repeat(60, 0) + rng.normal(0, 2, (180, 68, 68, 3))
+    parts[labels, 30:33, 30:33] = 0
+    shots = [
+        p[y : y + 64, x : x + 64]
+        for p, (y, x) in zip(parts, rng.integers(0, 3, (180, 2)), strict=True)
+    ]
+    assert len(families(np.clip(shots, 0, 255).astype(np.uint8), labels, "group_ids")) >= 150
+
+
+def test_a_class_that_is_one_video_is_named(frames):
+    data = cnl.load_data((frames(2, 40, shared=0.75), ["cat"] * 40 + ["dog"] * 40))
+    assert "cat, dog look like shots of one scene" in data.grouping
+
+
+def test_a_video_whose_label_changes_is_one_group(frames, write_images):
+    videos = {f"{'ab'[(n % 30 < 18) ^ n // 30 % 2]}/IMG_{n}.png": n // 30 for n in range(360)}
+    images = dict(zip(videos, frames(12, 30, shared=0.7), strict=True))
+    data = cnl.load_data(write_images("set", images))
+    assert all(len(sides) == 1 for sides in sides_of_groups(data, videos.get))
+
+
+def test_other_photos_beside_tracks_stay_apart(frames, blobs, write_images):
+    images = {
+        f"{'ab'[n // 8 % 2]}/{n // 8}_{n % 8}.png": one for n, one in enumerate(frames(20, 8))
+    }
+    images |= {f"{'ab'[n % 2]}/cam2_{n}.png": one for n, one in enumerate(blobs(60, seed=9))}
+    assert len(sets_of(write_images("set", images), "group_ids")) >= 75
+
+
+def test_the_sketch_of_a_turned_image_follows_from_its_own():
+    images = torch.from_numpy(scenes(2, side=32)).movedim(3, 1)
+    turns = [one.rot90(k, (2, 3)) for one in (images, images.flip(3)) for k in range(4)]
+    wanted = torch.stack([sketches.sketch(one, sketches.FINE) for one in turns], 1)
+    best = (wanted @ sketches.turned(wanted[:, 0]).mT).amax(2)
+    torch.testing.assert_close(best, torch.ones(2, 8))

@@ -139,3 +139,9 @@ def test_a_models_classes_may_hold_invisible_characters(stored_run, write_folder
         shutil.move(root / old, root / new)
     model.classes = tuple(stored)
     assert cnl.evaluate(model, root)["accuracy"] == wanted > 0.8
+
+
+def test_folders_named_by_measurements_are_refused(blobs, write_images):
+    images = {f"{0.17 + n / 50:.2f}/a.png": image for n, image in enumerate(blobs(30))}
+    with pytest.raises(cnl.InputError, match="measurements"):
+        cnl.load_data(write_images("set", images))

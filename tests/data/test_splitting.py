@@ -23,7 +23,7 @@ def numbered(pictures, labels):
 def split(images, groups=None, seed=0):
     groups = groups or [None] * len(images)
     found = find_groups(
-        Clues(images.ids, images.fingerprints, images.labels, images.images, groups)
+        Clues(images.ids, images.fingerprints, images.labels, images.classes, images.images, groups)
     )
     images.with_ids(group_ids=found.group_ids)
     return assign_splits(np.full(len(images), "train"), images.labels, found, seed)
@@ -145,3 +145,20 @@ def test_subsets_are_stratified_and_nested():
     assert (small.class_counts().tolist(), large.class_counts().tolist()) == ([4, 2], [20, 10])
     assert set(small.names) < set(large.names)
     assert stratified_subset(images, 0, per_class=25).class_counts().tolist() == [25, 20]
+
+
+def test_adding_edited_copies_moves_no_original(blobs, write_images):
+    images = {f"{'ab'[n % 2]}/photo{n}.png": image for n, image in enumerate(blobs(100))}
+    before = places(cnl.load_data(write_images("set", images)))
+    write_images("set", {n.replace(".", "_flip."): image[:, ::-1] for n, image in images.items()})
+    assert before.items() <= places(cnl.load_data("set")).items()
+
+
+def test_a_few_files_of_a_far_wider_range_do_not_flatten_the_others(blobs, write_images):
+    values = blobs(62)[..., 0].astype(np.uint16)
+    images = {
+        f"{n % 2}/{n}.png": one * 257 if n < 2 else one // 5 + 200 for n, one in enumerate(values)
+    }
+    data = cnl.load_data(write_images("set", images))
+    assert len((data.pool + data.test).group_ids.unique()) == 62
+    assert data.train.images.float().std((1, 2, 3)).median() > 5

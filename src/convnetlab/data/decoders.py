@@ -15,7 +15,7 @@ from convnetlab import progress
 from convnetlab.data.arrays import array_to_bytes, value_range_of
 from convnetlab.data.bulk import TRAITS, Decoded, Known, choose_format, decode_all, needed_format
 from convnetlab.data.depth import ValueRange
-from convnetlab.data.grouping.sketches import SIDE, miniatures
+from convnetlab.data.grouping.sketches import SIDE, SMALLEST_SIDE, miniatures
 from convnetlab.data.imagecache import Arranged, ImageCache
 from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
 from convnetlab.data.imageset import fingerprints_of, hash_rows
@@ -30,8 +30,8 @@ class Decoder(Protocol):
     def decode(self, training: NDArray[np.bool_]) -> Decoded:
         """All readable images, in the format that suits those of the listing's marked rows."""
 
-    def miniatures(self) -> Tensor:
-        """Miniatures of them that do not depend on the size that was asked for."""
+    def miniatures(self) -> Tensor | None:
+        """Miniatures of them as they are usually decoded, if another way was asked for."""
 
 
 class FileDecoder:
@@ -59,14 +59,14 @@ class FileDecoder:
             self._last = _same_files(decode_all(self._paths, needed, self._known), self._last)
         return self._last
 
-    def miniatures(self) -> Tensor:
+    def miniatures(self) -> Tensor | None:
         assert self._last
         usual = self._last.format
         if (self._side, self._resize) != (None, "stretch"):
             height, width = choose_format(self._examples, None, "stretch").size
             usual = usual.model_copy(update={"height": height, "width": width, "resize": "stretch"})
         if usual == self._last.format or not len(self._last.images):
-            return miniatures(self._last.images)
+            return None
         paths = [path for row, path in enumerate(self._paths) if row not in self._last.unreadable]
         return _cached_miniatures(self._source, paths, usual)
 
@@ -82,12 +82,26 @@ class ArrayDecoder:
             self._last = value_range, decode_array(self._array, value_range, self._size, adapt=True)
         return self._last[1]
 
-    def miniatures(self) -> Tensor:
+    def miniatures(self) -> Tensor | None:
         assert self._last
-        value_range, decoded = self._last
-        if self._size:
-            return miniatures(array_to_bytes(self._array, value_range, adapt=True)[0])
-        return miniatures(decoded.images)
+        if not self._size:
+            return None
+        return miniatures(array_to_bytes(self._array, self._last[0], adapt=True)[0])
+
+
+def miniatures_for_scoring(
+    source: Sequence[Path] | NDArray[Any], decoded: Decoded
+) -> Tensor | None:
+    """Miniatures of the whole images, if a model's format shows less of them."""
+    own = decoded.format
+    if own.resize == "stretch" and not own.centre_crop and min(own.size) >= SMALLEST_SIDE:
+        return None
+    if isinstance(source, np.ndarray):
+        return miniatures(array_to_bytes(source, own.value_range, adapt=False)[0])
+    paths = [path for row, path in enumerate(source) if row not in decoded.unreadable]
+    height, width = (min(2 * SIDE, side) for side in choose_format(paths, None, "stretch").size)
+    whole = {"height": height, "width": width, "resize": "stretch", "centre_crop": None}
+    return miniatures(_every_file(paths, own.model_copy(update=whole)))
 
 
 def decode_array(
@@ -119,6 +133,12 @@ def _same_files(again: Decoded, before: Decoded) -> Decoded:
     return again
 
 
+def _every_file(paths: Sequence[Path], image_format: ImageFormat) -> Tensor:
+    """Decode files that have just proved readable."""
+    decoded = decode_all(paths, image_format)
+    return _same_files(decoded, replace(decoded, unreadable={})).images
+
+
 def _cached_miniatures(source: Path, paths: Sequence[Path], usual: ImageFormat) -> Tensor:
     """Decode the files in the usual format once more, and keep only their miniatures."""
     cache = ImageCache(source, ("miniatures", usual), paths, None)
@@ -135,8 +155,8 @@ def _cached_miniatures(source: Path, paths: Sequence[Path], usual: ImageFormat) 
                 part[~is_new] = cache.known.decoded.images[old]
             if is_new.any():
                 with progress.quiet():
-                    new = decode_all([paths[row] for row in rows[is_new].tolist()], usual)
-                part[is_new] = miniatures(_same_files(new, replace(new, unreadable={})).images)
+                    new = _every_file([paths[row] for row in rows[is_new].tolist()], usual)
+                part[is_new] = miniatures(new)
             advance(len(rows))
             yield part
 

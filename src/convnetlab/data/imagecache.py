@@ -28,7 +28,7 @@ from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.imageset import ID_COLUMNS, fingerprints_of
 from convnetlab.files import staged
 
-_VERSION = 4  # raise it when decoding, splitting or this file's layout changes
+_VERSION = 5  # raise it when decoding, splitting or this file's layout changes
 _ROWS_VERIFIED = 8
 
 
@@ -42,7 +42,7 @@ class Arranged:
     """Each image's position in the listing."""
     columns: dict[str, Tensor]
     """Of the `ID_COLUMNS`, at least the fingerprints."""
-    grouped_by: tuple[str, ...] = ()
+    grouping: str = ""
 
 
 class ImageCache:
@@ -68,7 +68,7 @@ class ImageCache:
         about = {
             "key": self._key,
             "counts": arranged.counts,
-            "grouped_by": arranged.grouped_by,
+            "grouping": arranged.grouping,
             "format": decoded.format.model_dump(mode="json"),
             "unreadable": list(decoded.unreadable.items()),
         }
@@ -109,7 +109,7 @@ class ImageCache:
         decoded = Decoded(images, stored["traits"], form, dict(about["unreadable"]))
         columns = {name: torch.from_numpy(stored[name]) for name in ID_COLUMNS if name in stored}
         order = torch.from_numpy(stored["rows"])
-        found = Arranged(decoded, about["counts"], order, columns, tuple(about["grouped_by"]))
+        found = Arranged(decoded, about["counts"], order, columns, about["grouping"])
         some = torch.linspace(0, len(images) - 1, _ROWS_VERIFIED, dtype=torch.float64).long()
         if not fingerprints_of(mapped.gather(images, some)).equal(columns["fingerprints"][some]):
             return

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from convnetlab.data.grouping.sketches import miniatures, stored_sketch
 from convnetlab.data.imageformat import ImageFormat
 from convnetlab.data.mapped import chosen_portions, collect, portions
 from convnetlab.errors import InputError
@@ -20,7 +21,7 @@ from convnetlab.seeding import stream
 SPLITS = ("train", "val", "test")
 
 
-ID_COLUMNS = ("ids", "fingerprints", "duplicate_ids", "group_ids")
+ID_COLUMNS = ("ids", "fingerprints", "duplicate_ids", "group_ids", "subject_ids", "sketches")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,7 +59,7 @@ class ImageSet:
             rows = torch.arange(len(self))[rows]
             images = collect(chosen_portions(self.images, rows), len(rows))
             names = tuple(self.names[row] for row in rows.tolist())
-        known = {name: getattr(self, name)[rows] for name in ID_COLUMNS if name in vars(self)}
+        known = {name: column[rows] for name, column in self.id_columns().items()}
         return ImageSet(images, self.labels[rows], self.classes, names).with_ids(**known)
 
     def __add__(self, other: "ImageSet") -> "ImageSet":
@@ -66,15 +67,18 @@ class ImageSet:
             return self
         parts = (part for images in (self.images, other.images) for part in portions(images))
         images, labels = collect(parts, len(self) + len(other)), [self.labels, other.labels]
-        known = {
-            name: torch.cat([getattr(self, name), getattr(other, name)]) for name in ID_COLUMNS
-        }
+        names = self.id_columns() | other.id_columns()
+        known = {name: torch.cat([getattr(self, name), getattr(other, name)]) for name in names}
         whole = ImageSet(images, torch.cat(labels), self.classes, self.names + other.names)
         return whole.with_ids(**known)
 
     def __getstate__(self) -> dict[str, object]:
         """A view would be pickled with all that it is a view of."""
         return {k: v.clone() if isinstance(v, Tensor) else v for k, v in vars(self).items()}
+
+    def id_columns(self) -> dict[str, Tensor]:
+        """Those of the `ID_COLUMNS` that have been set or computed."""
+        return {name: vars(self)[name] for name in ID_COLUMNS if name in vars(self)}
 
     def with_ids(self, **columns: Tensor) -> "ImageSet":
         """Set any of the `ID_COLUMNS`, which otherwise follow from the pixels, and return self."""
@@ -108,6 +112,16 @@ class ImageSet:
         """Equal for the images that are not independent, and that a split must keep together."""
         return self.duplicate_ids
 
+    @cached_property
+    def subject_ids(self) -> Tensor:
+        """Equal for images of one class whose groups the user named alike, in any data."""
+        return self.ids
+
+    @cached_property
+    def sketches(self) -> Tensor:
+        """int8, (N, D): what is left of each image when it is resized or saved anew."""
+        return stored_sketch(miniatures(self.images))
+
 
 @dataclass(frozen=True, eq=False)
 class Splits:
@@ -120,8 +134,8 @@ class Splits:
     name: str = "data"
     skipped: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The files that were left out, each with the reason."""
-    grouped_by: tuple[str, ...] = field(default=(), repr=False)
-    """Each kind of clue that tied images into groups, in words."""
+    grouping: str = field(default="", repr=False)
+    """Which groups the images come in, in words."""
     known_ids: Tensor = field(default_factory=lambda: torch.empty(0).long(), repr=False)
     """The images that a source run has learned from, on which a model cannot be judged."""
 
@@ -146,17 +160,6 @@ class Splits:
             digest.update(torch.stack([images.fingerprints, images.labels]).numpy().tobytes())
             digest.update(images.group_ids.numpy().tobytes())
         return digest.hexdigest()
-
-    def grouping(self) -> str:
-        """Say which groups the images come in, if any."""
-        sizes = torch.cat([self.pool.group_ids, self.test.group_ids]).unique(return_counts=True)[1]
-        shared = sizes[sizes > 1]
-        if not (self.grouped_by and len(shared)):
-            return ""
-        return (
-            f"{shared.sum():,} of the {sizes.sum():,} images come in {len(shared):,} "
-            f"groups of up to {sizes.max():,}, tied by: {'; '.join(self.grouped_by)}."
-        )
 
     def leaks(self) -> Tensor:
         """Mark the test images that share a group with other images, as a given split allows."""

@@ -10,13 +10,19 @@ import torch
 from torch import Tensor
 
 from convnetlab.data.bulk import Decoded, decode_all
-from convnetlab.data.decoders import ArrayDecoder, Decoder, FileDecoder, decode_array
+from convnetlab.data.decoders import (
+    ArrayDecoder,
+    Decoder,
+    FileDecoder,
+    decode_array,
+    miniatures_for_scoring,
+)
 from convnetlab.data.grouping import Clues, Groups, find_groups
 from convnetlab.data.grouping.names import groups_by_pattern
-from convnetlab.data.grouping.sketches import miniatures
+from convnetlab.data.grouping.sketches import miniatures, stored_sketch
 from convnetlab.data.imagecache import Arranged, ImageCache
 from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
-from convnetlab.data.imageset import ID_COLUMNS, SPLITS, ImageSet, Splits, fingerprints_of
+from convnetlab.data.imageset import SPLITS, ImageSet, Splits, fingerprints_of
 from convnetlab.data.labels import find_classes, label_positions
 from convnetlab.data.listing import Example, Listing
 from convnetlab.data.mapped import chosen_portions, collect
@@ -103,7 +109,10 @@ def load_for_scoring(
     examples = [listing.examples[row] for row in _readable(listing, decoded)]
     _skipped(listing, decoded)
     scored = _labelled(decoded.images, examples, classes)
-    return _grouped(scored, listing, examples, decoded, miniatures(decoded.images))[0], bool(rows)
+    _find_groups(
+        scored, listing, examples, decoded, miniatures_for_scoring(listing.images, decoded)
+    )
+    return scored, bool(rows)
 
 
 def _read(
@@ -121,20 +130,37 @@ def _read(
     return replace(listing, examples=examples)
 
 
-def _grouped(
-    images: ImageSet, listing: Listing, examples: Sequence[Example], decoded: Decoded, small: Tensor
-) -> tuple[ImageSet, Groups]:
-    """Give the images their ids, and find their copies and groups."""
+def _find_groups(
+    images: ImageSet,
+    listing: Listing,
+    examples: Sequence[Example],
+    decoded: Decoded,
+    small: Tensor | None,
+) -> Groups:
+    """Find copies and groups, and give the images their ids. `small` overrides their miniatures."""
     ids, times = (torch.from_numpy(decoded.traits[name].copy()) for name in ("id", "taken"))
     if decoded.fingerprints is not None:
         images.with_ids(fingerprints=decoded.fingerprints)
-    files = () if isinstance(listing.images, np.ndarray) else images.names
-    declared = [example.group for example in examples]
-    groups = find_groups(
-        Clues(ids, images.fingerprints, images.labels, small, declared, files, times)
+    if small is not None:
+        images.with_ids(sketches=stored_sketch(small))
+    clues = Clues(
+        ids,
+        images.fingerprints,
+        images.labels,
+        images.classes,
+        miniatures(images.images) if small is None else small,
+        declared=[example.group for example in examples],
+        files=() if isinstance(listing.images, np.ndarray) else images.names,
+        times=times,
     )
-    images.with_ids(ids=ids, duplicate_ids=groups.duplicate_ids, group_ids=groups.group_ids)
-    return images, groups
+    groups = find_groups(clues)
+    images.with_ids(
+        ids=ids,
+        duplicate_ids=groups.duplicate_ids,
+        group_ids=groups.group_ids,
+        subject_ids=groups.subject_ids,
+    )
+    return groups
 
 
 def _arrange(
@@ -148,7 +174,7 @@ def _arrange(
     rows = np.array(_readable(listing, first))
     examples = [listing.examples[row] for row in rows.tolist()]
     images = _labelled(first.images, examples, find_classes(examples, listing.classes))
-    images, groups = _grouped(images, listing, examples, first, decoder.miniatures())
+    groups = _find_groups(images, listing, examples, first, decoder.miniatures())
     splits = assign_splits(given[rows], images.labels, groups, seed)
     decoded = decoder.decode(np.isin(np.arange(len(given)), rows[splits == "train"]))
     if decoded is not first:
@@ -160,8 +186,8 @@ def _arrange(
         replace(decoded, traits=decoded.traits[order.numpy()]),
         [len(part) for part in members],
         torch.from_numpy(rows)[order],
-        {name: getattr(images, name)[order] for name in ID_COLUMNS},
-        groups.reasons,
+        {name: column[order] for name, column in images.id_columns().items()},
+        groups.description,
     )
     if cache and (kept := cache.keep(arranged, chosen_portions(decoded.images, order))):
         return kept
@@ -177,7 +203,7 @@ def _as_splits(listing: Listing, arranged: Arranged, name: str) -> Splits:
     train, val, test = (whole.take(slice(*bounds)) for bounds in pairwise(ends))
     _check_groups(examples[: ends[2]], examples[ends[2] :])
     skipped = _skipped(listing, arranged.decoded)
-    data = Splits(train, val, test, arranged.decoded.format, name, skipped, arranged.grouped_by)
+    data = Splits(train, val, test, arranged.decoded.format, name, skipped, arranged.grouping)
     vars(data)["pool"] = whole.take(slice(ends[2]))  # which spares a copy
     return data
 

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from convnetlab.data.depth import ValueRange
 
+_FLATTENING = 32  # a range that many times as wide leaves the others eight grey levels
+
 
 def most_outliers(count: int) -> int:
     """How many of so many images may be odd: 1 of 3, 2 of 64, 25 of 10,000.
@@ -23,6 +25,13 @@ def is_common(flags: NDArray[np.bool_]) -> bool:
 
 
 def trimmed_extrema(lows: NDArray[Any], highs: NDArray[Any]) -> ValueRange:
-    """The least and greatest value, without the images that reach farthest."""
-    trimmed = most_outliers(len(lows))
-    return float(np.sort(lows)[trimmed]), float(np.sort(highs)[-1 - trimmed])
+    """The least and greatest value, without the images that reach farthest.
+
+    Up to a tenth of the images count as odd if their range would flatten all the others.
+    """
+    lows, highs = np.sort(lows).astype(float), np.sort(highs).astype(float)[::-1]
+    few = most_outliers(len(lows))
+    tenth = max(few, len(lows) // 10)
+    flattens = 0 < _FLATTENING * (highs[tenth] - lows[tenth]) < highs[few] - lows[few]
+    trimmed = tenth if flattens else few
+    return float(lows[trimmed]), float(highs[trimmed])

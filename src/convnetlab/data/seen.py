@@ -10,10 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from convnetlab.data.grouping.graph import first_rows, nearest
-from convnetlab.data.grouping.sketches import FINE, SMALLEST_SIDE, TURNS, miniatures, sketch
+from convnetlab.data.grouping.sketches import FINE, turned
 from convnetlab.data.imageset import ImageSet, fingerprints_of, hash_rows
 from convnetlab.data.mapped import collect, portions
-from convnetlab.pixels import as_bytes, as_float, size_of, with_channels
+from convnetlab.pixels import as_bytes, as_float, with_channels
 
 _WIDTH = (FINE + 1) * (FINE + 2) // 2 - 1
 _NEIGHBOURS, _CROWD, _SAMPLE = 10, 4, 1000
@@ -25,7 +25,7 @@ _no_rows = partial(torch.empty, 0, dtype=torch.int64)
 @dataclass(frozen=True, eq=False)
 class Seen:
     hashes: Tensor = field(default_factory=_no_rows)
-    """The images' ids, and the fingerprints of their pixels."""
+    """The images' ids, fingerprints and subject ids."""
     sketches: Tensor = field(default_factory=lambda: torch.empty(0, _WIDTH, dtype=torch.int8))
     groups: Tensor = field(default_factory=_no_rows)
     """The group of each sketch."""
@@ -36,12 +36,9 @@ class Seen:
 
     @classmethod
     def of(cls, images: ImageSet) -> Self:
-        hashes = torch.cat([images.ids, images.fingerprints]).unique()
-        if min(size_of(images.images)) < SMALLEST_SIDE:
-            return cls(hashes)
-        sketches = sketch(miniatures(images.images), FINE)
-        scaled = F.normalize(sketches, p=torch.inf) * 127 * sketches.norm(dim=1, keepdim=True)
-        return cls(hashes, scaled.round().char(), images.group_ids)
+        hashes = torch.cat([images.ids, images.fingerprints, images.subject_ids]).unique()
+        rows = images.sketches.any(1)
+        return cls(hashes, images.sketches[rows], images.group_ids[rows])
 
     @classmethod
     def union(cls, parts: Iterable["Seen | None"]) -> Self:
@@ -58,22 +55,21 @@ class Seen:
         """Its parts, by the names under which a run stores them."""
         return {f"seen_{name}": getattr(self, name) for name in ("hashes", "sketches", "groups")}
 
-    def recognises(self, images: ImageSet, channels: int | None = None) -> Tensor:
-        """Mark the images that it has seen, their copies, and the others of their groups.
-
-        `channels` are those of the images that it has seen, if they may differ.
-        """
+    def holds(self, images: ImageSet, channels: int | None = None) -> Tensor:
+        """Mark the very images that it has seen, which had these `channels` if they may differ."""
         fingerprints = images.fingerprints
         if channels and channels != images.images.shape[1]:
-            parts = (
-                as_bytes(with_channels(as_float(p), channels)) for p in portions(images.images)
-            )
-            fingerprints = fingerprints_of(collect(parts, len(images)))
-        is_seen = torch.isin(images.ids, self.hashes) | torch.isin(fingerprints, self.hashes)
+            parts = (with_channels(as_float(part), channels) for part in portions(images.images))
+            fingerprints = fingerprints_of(collect(map(as_bytes, parts), len(images)))
+        return torch.isin(images.ids, self.hashes) | torch.isin(fingerprints, self.hashes)
+
+    def recognises(self, images: ImageSet, channels: int | None = None) -> Tensor:
+        """Mark the images that it `holds`, their copies, and the others of their groups."""
+        is_seen = self.holds(images, channels) | torch.isin(images.subject_ids, self.hashes)
         is_cleared = torch.isin(images.ids, self.test_ids) & ~is_seen
         rows = (~is_seen & ~is_cleared).nonzero()[:, 0]
-        if len(rows) and len(self.sketches) and min(size_of(images.images)) >= SMALLEST_SIDE:
-            is_seen[rows] = self._has_sketch_of(miniatures(images.images)[rows])
+        if len(rows) and len(self.sketches):
+            is_seen[rows] = self._has_near(images.sketches[rows])
         return torch.isin(images.group_ids, images.group_ids[is_seen]) & ~is_cleared
 
     def groups_of(self, images: ImageSet) -> Tensor:
@@ -83,20 +79,18 @@ class Seen:
         ids, order = self.test_ids.sort()
         return self.test_groups[order[torch.searchsorted(ids, images.ids.contiguous())]]
 
-    def _has_sketch_of(self, images: Tensor) -> Tensor:
-        """Whether an image is nearer to a sketch than different images are to each other."""
+    def _has_near(self, others: Tensor) -> Tensor:
+        """Mark the sketches that are nearer to one of its own than those are to each other."""
         sketches = F.normalize(self.sketches.float(), eps=127)
         limit = min(1 - _LEAST_SIMILARITY, self._closest_strangers(sketches) / 2)
         found = []
-        for part in images.split(2**14):
-            similarities, rows = nearest(
-                sketch(part, FINE, TURNS).flatten(0, 1), sketches, _NEIGHBOURS
-            )
+        for part in F.normalize(others.float(), eps=127).split(2**14):
+            similarities, rows = nearest(turned(part).flatten(0, 1), sketches, _NEIGHBOURS)
             is_other = self._are_others(rows, rows[:, 0])
             is_near = is_other & (is_other.cumsum(1) <= _CROWD)
             crowd = 1 - similarities.where(is_near, 1).amin(1).where(is_near.any(1), 0)
             allowed = (_SHARE_OF_CROWD * crowd).clamp(max=limit).view(len(part), -1)
-            allowed[:, 1:] /= 4  # seven more chances to match by luck
+            allowed[:, 1:] /= 2  # seven more chances to match by luck
             found.append((1 - similarities[:, 0].view_as(allowed) < allowed).any(1))
         return torch.cat(found)
 

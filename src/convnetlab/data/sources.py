@@ -18,7 +18,7 @@ from convnetlab.data.layouts import LAYOUTS, read_mat
 from convnetlab.data.listing import Listing, clean_name
 from convnetlab.data.outputs import holds_only_outputs
 from convnetlab.data.tables import read_table
-from convnetlab.data.targets import check_classes
+from convnetlab.data.targets import check_classes, check_folder_names
 from convnetlab.errors import InputError, some
 from convnetlab.files import StrPath, as_path, is_path
 
@@ -43,6 +43,8 @@ def read_source(source: Source, columns: Columns, known_classes: tuple[str, ...]
             else "list their names in a third array, 'classes', and give positions as labels"
         )
         check_classes((example.label for example in listing.examples), heading, remedy)
+    elif not known_classes and isinstance(listing.images, list):
+        check_folder_names(example.label for example in listing.examples)
     return listing
 
 

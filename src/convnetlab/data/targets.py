@@ -37,6 +37,13 @@ def check_classes(labels: Iterable[str], heading: str, remedy: str) -> None:
         )
 
 
+def check_folder_names(labels: Iterable[str]) -> None:
+    """Refuse class folders that are named by many fractions, as measurements would be."""
+    counts = Counter(label for label in labels if re.fullmatch(r"[+-]?\d*\.\d+", label))
+    if len(counts) > _MOST_GRADES and median(counts.values()) < 5:
+        check_classes(counts.elements(), "", "put a letter before each folder's name")
+
+
 def _are_measurements(counts: Counter[str], heading: str) -> bool:
     matches = [match for label in counts if (match := _NUMBER.fullmatch(label))]
     units = {match[2] for match in matches}

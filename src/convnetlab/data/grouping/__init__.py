@@ -17,14 +17,22 @@ from convnetlab.data.grouping.graph import (
     nearest,
 )
 from convnetlab.data.grouping.likeness import Likeness
-from convnetlab.data.grouping.names import links_by_key, roboflow_copies, shared_starts, text_hash
+from convnetlab.data.grouping.names import (
+    links_by_key,
+    links_by_shared_start,
+    roboflow_originals,
+    text_hash,
+)
 from convnetlab.data.grouping.sequences import links_by_name_order, links_by_time
 from convnetlab.data.grouping.sketches import SMALLEST_SIDE, sketch
 from convnetlab.data.mapped import chosen_portions, collect
+from convnetlab.errors import some
 from convnetlab.pixels import size_of
 
 _NEIGHBOURS = 7
-_MOST_OF_A_CLASS, _MOST_OF_OTHER_CLASSES = 0.8, 10
+_MOST_OF_A_CLASS = 0.8
+_LARGEST_MIXED_SET, _STRAY_LABELS = 12, 2
+_COPIES, _CLUSTERS = "copies", "likeness"
 
 Keys = Sequence[str | None]
 
@@ -36,6 +44,7 @@ class Clues:
     ids: Tensor
     fingerprints: Tensor
     labels: Tensor
+    classes: Sequence[str]
     miniatures: Tensor
     declared: Keys
     """The group that the user gave it."""
@@ -49,93 +58,137 @@ class Groups(NamedTuple):
     """For each image, the least id among its copies."""
     group_ids: Tensor
     """The same for its group, which includes its copies."""
+    subject_ids: Tensor
+    """A hash of its label and its group's given name, which holds in other data too; or its id."""
     split_keys: Tensor
-    """What decides its group's split: the group's name if it has one, since that outlasts edits."""
-    reasons: tuple[str, ...]
-    """Each kind of clue that tied images together, in words."""
+    """What decides its group's split."""
+    description: str
 
 
 def find_groups(clues: Clues) -> Groups:
     """Tie together copies and declared groups or, if none are declared, bursts and tracks too."""
-    count, marked = len(clues.ids), roboflow_copies(clues.files, clues.labels)
-    copies = torch.cat([links_between_equal(clues.fingerprints), marked.links])
-    ties, keys = {"the groups that you gave": links_by_key(clues.declared)}, clues.declared
+    count, originals = len(clues.ids), roboflow_originals(clues.files)
+    marked = links_by_key(originals, clues.labels.tolist())  # two classes may each have a 1.jpg
+    copies = torch.cat([links_between_equal(clues.fingerprints), marked])
+    ties, scenes = {"the groups that you gave": links_by_key(clues.declared)}, list[int]()
     if min(size_of(clues.miniatures)) >= SMALLEST_SIDE:
-        near_copies, found, found_keys = _by_likeness(clues, find_bursts=not any(keys))
-        copies = torch.cat([copies, near_copies])
-        ties, keys = ties | found, found_keys or keys
-    if not any(keys):
-        keys = marked.keys
+        found, scenes = _by_likeness(clues)
+        copies = torch.cat([copies, found.pop(_COPIES)])
+        ties |= found
 
     links, groups, reasons = NO_LINKS, torch.arange(count), []
-    for reason, new in (ties | {"copies": copies}).items():
+    for reason, new in (ties | {_COPIES: copies}).items():
         if (groups[new[:, 0]] != groups[new[:, 1]]).any():
             links = torch.cat([links, new])
             groups = components(count, links)
             reasons.append(reason)
-    group_ids = _least(clues.ids, groups)
-    duplicate_ids = _least(clues.ids, components(count, copies))
-    return Groups(duplicate_ids, group_ids, _split_keys(keys, groups, group_ids), tuple(reasons))
+    return Groups(
+        _least(clues.ids, components(count, copies)),
+        _least(clues.ids, groups),
+        _subject_ids(clues, clues.declared if any(clues.declared) else originals),
+        _split_keys(clues, groups),
+        _describe(groups, reasons, [clues.classes[label] for label in scenes]),
+    )
 
 
-def _by_likeness(clues: Clues, *, find_bursts: bool) -> tuple[Tensor, dict[str, Tensor], Keys]:
-    """Links between near copies; other links, by their reason; and any names of those groups."""
+def _by_likeness(clues: Clues) -> tuple[dict[str, Tensor], list[int]]:
+    """Links between alike images, by their reason; and the classes that are one scene each."""
     # One of each set of exact copies is enough. Sorted by id, their given order plays no part.
     rows = clues.ids.argsort(stable=True)
     rows = rows[first_rows(clues.fingerprints[rows]) == torch.arange(len(rows))]
     images, labels = collect(chosen_portions(clues.miniatures, rows), len(rows)), clues.labels[rows]
     sketches = sketch(images)
     similarities, neighbours = (t[:, 1:] for t in nearest(sketches, sketches, 1 + _NEIGHBOURS))
-    copies = _without_scenes(copy_links(images, sketches, (similarities, neighbours)), labels)
-    if not find_bursts:
-        return rows[copies], {}, ()
+    found = {_COPIES: copy_links(images, sketches, (similarities, neighbours))}
+    if not any(clues.declared):
+        likeness = Likeness(images, sketches, labels)
+        if clues.files:
+            found |= _by_name([clues.files[row] for row in rows.tolist()], likeness)
+        if clues.times is not None:
+            found["bursts of alike photos"] = links_by_time(clues.times[rows], likeness)
+        found[_CLUSTERS] = cluster_links(images, neighbours, labels)
 
-    likeness = Likeness(images, sketches, labels)
-    names = [clues.files[row] for row in rows.tolist()] if clues.files else []
-    if names and len((named := shared_starts(names, likeness)).links):
-        links = _without_scenes(named.links, labels, copies, may_mix=True)
-        by_row = dict(zip(rows.tolist(), named.keys, strict=True))
-        reason = f"names that start alike, such as '{named.keys[int(named.links[0, 0])]}'"
-        return rows[copies], {reason: rows[links]}, [by_row.get(n) for n in range(len(clues.ids))]
-
-    found = {"likeness": cluster_links(images, neighbours, labels)}
-    if names:
-        found["runs of alike images with successive names"] = links_by_name_order(names, likeness)
-    if clues.times is not None:
-        found["bursts of alike photos"] = links_by_time(clues.times[rows], likeness)
-    kept, ties = copies, {}
+    kept, scenes = NO_LINKS, set[int]()
     for reason, links in found.items():
-        links = _without_scenes(links, labels, kept)
-        kept, ties[reason] = torch.cat([kept, links]), rows[links]
-    return rows[copies], ties, ()
+        links, filled = _without_scenes(
+            links, kept, labels, may_mix=reason not in {_COPIES, _CLUSTERS}
+        )
+        kept, found[reason] = torch.cat([kept, links]), rows[links]
+        scenes.update(filled)
+    return found, sorted(scenes)
+
+
+def _by_name(names: Sequence[str], likeness: Likeness) -> dict[str, Tensor]:
+    links, example = links_by_shared_start(names, likeness)
+    others = torch.ones(len(names), dtype=torch.bool).index_fill(0, links.flatten(), False)
+    successive = links_by_name_order(names, others, likeness)
+    return {
+        f"names that start alike, such as '{example}'": links,
+        "runs of alike images with successive names": successive,
+    }
 
 
 def _without_scenes(
-    links: Tensor, labels: Tensor, others: Tensor = NO_LINKS, *, may_mix: bool = False
-) -> Tensor:
-    """Drop the links of a set that, with the `others`, would fill a class or mix classes.
+    links: Tensor, others: Tensor, labels: Tensor, *, may_mix: bool
+) -> tuple[Tensor, list[int]]:
+    """Drop the links of a set that, with the `others`, fills a class or mixes classes.
 
-    Such a set shows one fixed scene, or one kind of thing, and both sides of a split need it.
+    Such a set shows one fixed scene, and both sides of a split need it. Also returns the classes
+    that such sets fill.
     """
     if not len(links):
-        return links
+        return links, []
     sets, classes = components(len(labels), torch.cat([links, others])), int(labels.max()) + 1
     codes, counts = (sets * classes + labels).unique(return_counts=True)
-    fills_class = counts > (_MOST_OF_A_CLASS * labels.bincount()[codes % classes]).clamp_min(2)
+    filling = codes[counts > (_MOST_OF_A_CLASS * labels.bincount()[codes % classes]).clamp_min(2)]
     sizes = sets.bincount(minlength=len(sets))
     commonest = torch.zeros_like(sizes).scatter_reduce(0, codes // classes, counts, "amax")
-    is_scene = (sizes - commonest > _MOST_OF_OTHER_CLASSES) & (not may_mix)
-    is_scene[codes[fills_class] // classes] = True
-    return links[~is_scene[sets[links[:, 0]]]]
+    is_scene = (sizes > _LARGEST_MIXED_SET) & (sizes - commonest > _STRAY_LABELS) & (not may_mix)
+    is_scene[filling // classes] = True
+    return links[~is_scene[sets[links[:, 0]]]], (filling % classes).tolist()
 
 
-def _split_keys(keys: Keys, groups: Tensor, group_ids: Tensor) -> Tensor:
-    if not any(keys):
-        return group_ids
+def _split_keys(clues: Clues, groups: Tensor) -> Tensor:
+    """A group's declared name, or else the id of its likeliest original. Both outlast edits."""
+    keys = _least(clues.ids, groups)
+    shared = (groups.bincount()[groups] > 1).nonzero()[:, 0].tolist()
+    if clues.files and shared:
+        # A copy's name is usually longer than its original's, and a later frame's comes after.
+        files = {row: clues.files[row].rpartition("/")[2] for row in shared}
+        shared.sort(key=lambda row: (len(files[row]), files[row], int(clues.ids[row])))
+        rows = torch.tensor(shared)
+        keys[rows] = clues.ids[rows[first_rows(groups[rows])]]
+    if not any(clues.declared):
+        return keys
     none = torch.iinfo(torch.int64).max
-    hashes = {key: text_hash(key) if key else none for key in set(keys)}
-    named = _least(torch.tensor([hashes[key] for key in keys]), groups)
-    return named.where(named != none, group_ids)
+    hashes = {name: text_hash(name) if name else none for name in set(clues.declared)}
+    named = _least(torch.tensor([hashes[name] for name in clues.declared]), groups)
+    return named.where(named != none, keys)
+
+
+def _subject_ids(clues: Clues, names: Keys) -> Tensor:
+    if not any(names):
+        return clues.ids
+    rows = zip(names, clues.labels.tolist(), clues.ids.tolist(), strict=True)
+    return torch.tensor(
+        [text_hash(f"{clues.classes[label]}/{name}") if name else own for name, label, own in rows]
+    )
+
+
+def _describe(groups: Tensor, reasons: Sequence[str], scenes: Sequence[str]) -> str:
+    sizes, sentences = groups.bincount(), []
+    if len(shared := sizes[sizes > 1]):
+        sentences.append(
+            f"{shared.sum():,} of the {len(groups):,} images come in {len(shared):,} "
+            f"group{'s' * (len(shared) > 1)} of up to {shared.max():,}, "
+            f"tied by: {'; '.join(reasons)}."
+        )
+    if scenes:
+        sentences.append(
+            f"The images of {some(scenes, 3)} look like shots of one scene, which both sides of a "
+            "split then show. The accuracy holds for that scene, and says nothing of others."
+        )
+    return " ".join(sentences)
 
 
 def _least(values: Tensor, sets: Tensor) -> Tensor:

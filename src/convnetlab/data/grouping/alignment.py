@@ -1,19 +1,25 @@
 """Laying one miniature over another, to see whether their edges and their noise agree."""
 
+from functools import reduce
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from convnetlab.data.grouping.sketches import IDENTITY, grey
+from convnetlab.data.mapped import collect, gather, portions
 from convnetlab.pixels import resize
 
-_LEAST_OVERLAP = 0.5
+_LEAST_OVERLAP = 0.45
 _MOST_STRETCH = 1.8
+_BLACK = 3
 _FAINTEST_GRAIN, _LEAST_SHARED_GRAIN = 3.5, 0.25
 
 
 def align(moving: Tensor, fixed: Tensor, views: Tensor, side: int, steps: int) -> Tensor:
     """Adjust each view of `moving` to match `fixed`, by Lucas and Kanade's method."""
+    own, other = _unfilled(moving, fixed, side)
     moving, fixed = (_grey_square(images, side) for images in (moving, fixed))
     x, y = F.affine_grid(IDENTITY[None], [1, 1, side, side], align_corners=False)[0].flatten(0, 1).T
     down, across = (slope.flatten(1) * side / 2 for slope in torch.gradient(fixed, dim=(2, 3)))
@@ -21,8 +27,8 @@ def align(moving: Tensor, fixed: Tensor, views: Tensor, side: int, steps: int) -
     # The last two columns take up any change of contrast and brightness.
     columns = torch.stack([*motions, fixed.flatten(1), torch.ones_like(down)], 1)
     for _ in range(steps):
-        seen, overlap = _through(moving, views)
-        shared = columns * overlap.flatten(2)
+        seen, overlap = _through(moving, views, own)
+        shared = columns * (overlap * other).flatten(2)
         normal = shared @ columns.mT + 1e-2 * torch.eye(8)
         fit = torch.linalg.solve_ex(normal, shared @ seen.flatten(2).mT)[0].nan_to_num()
         step = (fit[:, :6] / fit[:, 6:7].clamp_min(0.1)).view(-1, 2, 3).clamp(-0.2, 0.2)
@@ -35,7 +41,9 @@ def edge_similarity(moving: Tensor, fixed: Tensor, views: Tensor, side: int) -> 
 
     The view's channels may be mixed in any way. A far-fetched view scores 0.
     """
-    seen, overlap = _through(resize(moving.float(), (side, side)).contiguous(), views)
+    own, other = _unfilled(moving, fixed, side)
+    seen, overlap = _through(resize(moving.float(), (side, side)).contiguous(), views, own)
+    overlap *= other
     whole = F.avg_pool2d(overlap, 3, 1) > 0.99
     channels, wanted = (_edges(images, whole) for images in (seen, _grey_square(fixed, side)))
     normal = channels @ channels.mT + side**2 * torch.eye(moving.shape[1])
@@ -51,7 +59,7 @@ def grains_differ(moving: Tensor, fixed: Tensor, views: Tensor) -> Tensor:
     A copy shares its original's noise, or has lost some of it.
     """
     moving, fixed = grey(moving).contiguous(), grey(fixed).contiguous()
-    seen, overlap = _through(moving, views)
+    seen, overlap = _through(moving, views, torch.ones_like(moving))
     strengths = torch.stack(
         [_grain(images).abs().flatten(1).median(1)[0] for images in (moving, fixed)]
     )
@@ -59,6 +67,28 @@ def grains_differ(moving: Tensor, fixed: Tensor, views: Tensor) -> Tensor:
     weaker, stronger = strengths.aminmax(dim=0)
     is_shared = votes.sum(1) > _LEAST_SHARED_GRAIN * votes.abs().sum(1)
     return (weaker > _FAINTEST_GRAIN) & (weaker > 0.75 * stronger) & ~is_shared
+
+
+def without_fill(images: Tensor) -> Tensor:
+    """Paint over the black that a turn, a shift or a cutout leaves, in the image's mean colour.
+
+    Where nearly all images have black, it is their background, and stays.
+    """
+    shares = torch.cat([_black(part).mean((1, 2, 3)) for part in portions(images)])
+    rows = ((shares > 0.02) & (shares < 0.4)).nonzero()[:, 0]
+    if not len(rows) or np.quantile(shares, 0.2) > 0.02:
+        return images
+    painted = collect(portions(images), len(images))
+    for some in rows.split(1024):
+        own = gather(images, some)
+        is_kept = F.max_pool2d(_black(own), 3, 1, 1) == 0
+        total, count = (values.sum((2, 3), keepdim=True) for values in (own * is_kept, is_kept))
+        painted[some] = own.where(is_kept, (total / count.clamp_min(1)).byte())
+    return painted
+
+
+def _black(images: Tensor) -> Tensor:
+    return (reduce(torch.maximum, images.split(1, 1)) <= _BLACK).float()
 
 
 def _grain(images: Tensor) -> Tensor:
@@ -71,11 +101,29 @@ def _grey_square(images: Tensor, side: int) -> Tensor:
     return values - values.mean((2, 3), keepdim=True)
 
 
-def _through(images: Tensor, views: Tensor) -> tuple[Tensor, Tensor]:
-    """What each view shows, and which of its pixels lie on the image."""
+def _through(images: Tensor, views: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """What each view shows, and which of its pixels lie on the image and within its mask."""
     grid = F.affine_grid(views, list(images.shape), align_corners=False)
     seen = F.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    return seen, ((grid[..., 0].abs() < 1) & (grid[..., 1].abs() < 1)).float()[:, None]
+    return seen, F.grid_sample(mask, grid, "nearest", align_corners=False)
+
+
+def _unfilled(moving: Tensor, fixed: Tensor, side: int) -> list[Tensor]:
+    """Mask out the black that a turn, a shift or a cutout leaves, if the other image has little."""
+    blacks = [_black(images) for images in (moving, fixed)]
+    shares = [black.mean((1, 2, 3), keepdim=True) for black in blacks]
+    fills = [
+        black * (own > 4 * other)
+        for black, own, other in zip(blacks, shares, shares[::-1], strict=True)
+    ]
+    # Shrinking has blurred the black into the pixels beside it.
+    near = (
+        F.avg_pool2d(resize(fill, (side, side)), 3, 1, 1)
+        if fill.any()
+        else fill.new_zeros(len(fill), 1, side, side)
+        for fill in fills
+    )
+    return [(blurred < 0.03).float() for blurred in near]
 
 
 def _edges(images: Tensor, mask: Tensor) -> Tensor:

@@ -10,10 +10,9 @@ from convnetlab.data.grouping.sketches import colour_sketch
 
 # A cluster that holds together at the first distance must gain no member up to the second.
 _GAPS = (0.025, 0.1), (0.05, 0.16), (0.1, 0.25), (0.16, 0.32), (0.25, 0.4), (0.32, 0.5), (0.4, 0.63)
-_LARGEST_SHARE = 0.3  # of its class. Larger clusters are kinds, which both sides of a split need.
 _FEWEST_WAVES = 5
 _NEIGHBOURS = 16
-_CLUSTERED_SHARE = 0.5
+_CLUSTERED_SHARE = 0.45
 
 
 def cluster_links(images: Tensor, neighbours: Tensor, labels: Tensor) -> Tensor:
@@ -27,14 +26,14 @@ def cluster_links(images: Tensor, neighbours: Tensor, labels: Tensor) -> Tensor:
     # Stripes and other plain patterns consist of a few waves, and fall into clusters by chance.
     energies = sketches.view(len(images), images.shape[1], -1).square().sum(1)
     is_rich = energies.square().sum(1) < 1 / _FEWEST_WAVES
-    largest = _LARGEST_SHARE * labels.bincount()[labels] * is_rich
+    largest = labels.bincount()[labels] * is_rich
     if not len(_links(sketches, neighbours, largest)):
         return NO_LINKS  # which spares most sets the dearer search in colour
     return _links(sketches, nearest(sketches, sketches, _NEIGHBOURS)[1], largest)
 
 
 def _links(sketches: Tensor, neighbours: Tensor, largest: Tensor) -> Tensor:
-    """`largest` is for each image the size up to which its cluster counts as evidence."""
+    """`largest` is for each image the size of its class, or 0 if it is too plain to count."""
     count = len(sketches)
     pairs = torch.stack([torch.arange(count)[:, None].expand_as(neighbours), neighbours], 2)
     pairs = pairs[neighbours >= 0]
@@ -46,6 +45,8 @@ def _links(sketches: Tensor, neighbours: Tensor, largest: Tensor) -> Tensor:
     for near, far in _GAPS:
         tight, loose = (own.bincount()[own] for own in map(components_at, (near, far)))
         is_isolated = (tight > 1) & (tight <= largest) & (tight == loose)
-        if (share := is_isolated.float().mean().item()) >= best:
+        # Clusters that are whole classes must not hide any that lie within those.
+        share = (is_isolated * (1 - 0.4 * tight / largest.clamp_min(1))).mean().item()
+        if share >= best:
             best, links = share, links_between_equal(components_at((near * far) ** 0.5))
     return links

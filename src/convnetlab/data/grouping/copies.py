@@ -10,9 +10,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from convnetlab.data.grouping.alignment import align, edge_similarity, grains_differ
+from convnetlab.data.grouping.alignment import (
+    align,
+    edge_similarity,
+    grains_differ,
+    without_fill,
+)
 from convnetlab.data.grouping.graph import NO_LINKS, components, nearest
-from convnetlab.data.grouping.sketches import SIDE, TURNS, mirrored, sketch, view
+from convnetlab.data.grouping.sketches import IDENTITY, SIDE, TURNS, mirrored, sketch, view
 from convnetlab.data.mapped import gather
 
 _PLACES = -0.75, 0, 0.75
@@ -20,8 +25,11 @@ _CROPS = torch.stack(
     [view(z, x * (1 - z), y * (1 - z)) for z in (0.88, 0.75) for x in _PLACES for y in _PLACES]
     + [view(0.88, degrees=degrees) for degrees in (-11, 11)]
     + [view(0.8, degrees=degrees) for degrees in (-38, -24, 24, 38)]
+    + [view(0.62, x / 4, y / 4) for x, y in ((0, 0), (-1, -1), (-1, 1), (1, -1), (1, 1))]
+    + [view(1, x / 4, y / 4) for x in _PLACES for y in _PLACES if x or y]
 )
-_VIEWS = torch.cat([TURNS, _CROPS, mirrored(_CROPS)])
+_LETTERBOXES = IDENTITY * torch.tensor([[[1], [0.72]], [[0.72], [1]]])
+_VIEWS = torch.cat([TURNS, _CROPS, mirrored(_CROPS), _LETTERBOXES])
 _MIRROR = 4  # its place among them
 
 _ALWAYS_EVERY_VIEW = 5000  # images. A larger set gets every view only if a sample finds edits.
@@ -53,7 +61,8 @@ def copy_links(images: Tensor, sketches: Tensor, neighbours: tuple[Tensor, Tenso
     """Links (L, 2) between the miniatures that are copies. `neighbours` are the sketches' own."""
     everyone = torch.arange(len(images))
     if len(images) <= _ALWAYS_EVERY_VIEW or _holds_edited_copies(images, sketches):
-        return _confirmed(images, everyone, _candidates(images, sketches, everyone), gate=1)
+        painted = without_fill(images)
+        return _confirmed(images, everyone, _candidates(painted, sketch(painted), everyone), gate=1)
     mirror_images = nearest(sketch(images, views=_VIEWS[_MIRROR, None])[:, 0], sketches, 2)
     similarities, rows = (
         torch.cat(both, 1) for both in zip(neighbours, mirror_images, strict=True)
@@ -145,7 +154,7 @@ def _edge_differences(images: Tensor, pairs: Tensor, views: Tensor, allowed: Ten
     for part in torch.arange(len(pairs)).split(256) if len(pairs) else ():
         moving, fixed = (gather(images, rows) for rows in pairs[part].T)
         guesses = align(moving, fixed, views[part], SIDE // 2, steps=4)
-        is_hopeful = 1 - edge_similarity(moving, fixed, guesses, SIDE // 2) < allowed[part] + 0.02
+        is_hopeful = 1 - edge_similarity(moving, fixed, guesses, SIDE // 2) < allowed[part] + 0.04
         if is_hopeful.any():
             pair = moving[is_hopeful], fixed[is_hopeful]
             final = align(*pair, guesses[is_hopeful], SIDE, steps=2)

@@ -5,7 +5,6 @@ import torch
 from torch import Tensor
 
 from convnetlab.data.mapped import gather
-from convnetlab.seeding import stream
 
 _RIVALS = 63
 _QUANTILES = 0.1, 0.5, 0.9
@@ -15,24 +14,29 @@ class Likeness:
     def __init__(self, images: Tensor, sketches: Tensor, labels: Tensor) -> None:
         self.images, self.sketches, self.labels = images, sketches, labels
         self._by_class, self._sizes = labels.argsort(stable=True), labels.bincount()
+        self._places = self._by_class.argsort()
         self._tones = torch.full((len(images), 1 + images.shape[1], len(_QUANTILES)), torch.nan)
 
     def chances(self, pairs: Tensor, apart: Tensor) -> Tensor:
         """For each pair (P, 2), the chance that an unrelated image is as like the first.
 
-        Its rivals are random images of the second's class, with another value in `apart`.
+        Its rivals are the next images of the second's class that have another value in `apart`. In
+        the order of their hashes they are random, and yet stay the same as the data changes.
         """
-        generator, found = stream(0, "rivals"), [torch.empty(0)]
-        starts = self._sizes.cumsum(0) - self._sizes
+        found, starts = [torch.empty(0)], self._sizes.cumsum(0) - self._sizes
+        steps = torch.arange(1, 1 + _RIVALS)
         for part in pairs.split(2048) if len(pairs) else ():
             label = self.labels[part[:, 1:]]
-            places = torch.rand(len(part), _RIVALS, generator=generator) * self._sizes[label]
-            rivals = self._by_class[starts[label] + places.long().minimum(self._sizes[label] - 1)]
-            counts = (apart[rivals] != apart[part[:, :1]]) & (rivals != part[:, 1:])
+            first, size = starts[label], self._sizes[label]
+            rivals = self._by_class[first + (self._places[part[:, 1:]] - first + steps) % size]
+            counts = (apart[rivals] != apart[part[:, :1]]) & (steps < size)
             distances = self._distances(torch.cat([part, rivals], 1))
             nearer = ((distances[:, 1:] <= distances[:, :1]) & counts).sum(1)
             found.append((1 + nearer) / (1 + counts.sum(1)))
         return torch.cat(found)
+
+    def shape_similarities(self, pairs: Tensor) -> Tensor:
+        return torch.cat([self.sketches[part].prod(1).sum(1) for part in pairs.split(2**14)])
 
     def _distances(self, rows: Tensor) -> Tensor:
         """From the first of each row to the others: in shape above all, then colour and light."""

@@ -3,28 +3,21 @@
 import hashlib
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from convnetlab.data.grouping.graph import components, first_rows, links_between_equal
+from convnetlab.data.grouping.graph import NO_LINKS, components, first_rows, links_between_equal
 from convnetlab.data.grouping.likeness import Likeness, is_beyond_chance
 from convnetlab.errors import InputError, some
 from convnetlab.progress import warn
 
 _ROBOFLOW = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]{16,}\.\w+$")
 _WORD = re.compile(r"\d+|[^\W\d_]+")
+_DATE = re.compile(r"(?<!\d)(19|20)\d\d[-_.]?[01]\d[-_.]?[0-3]\d$")
 _MOST_WORDS = 6
-_MOST_PAIRS = 400
+_MOST_PAIRS, _PAIRS_TO_JUDGE_A_SET = 400, 10
 _CHANCE, _SHARE_THAT_PASSES = 0.2, 0.6
-_LARGEST_SHARE, _LARGEST_WORDY_SHARE = 0.75, 0.15  # of a class, for starts with and without digits
-
-
-class Named(NamedTuple):
-    links: Tensor
-    keys: Sequence[str | None]
-    """For each image, the part of its name that gives its group, if any."""
 
 
 def groups_by_pattern(names: Sequence[str], group_by: str) -> list[str | None]:
@@ -47,32 +40,35 @@ def groups_by_pattern(names: Sequence[str], group_by: str) -> list[str | None]:
     return groups
 
 
-def roboflow_copies(names: Sequence[str], labels: Tensor) -> Named:
-    """Roboflow names each augmented copy NAME.rf.HASH. Two classes may each have a NAME."""
-    keys = [match[1] if ".rf." in n and (match := _ROBOFLOW.search(n)) else None for n in names]
-    return Named(links_by_key(keys, labels.tolist()), keys)
+def roboflow_originals(names: Sequence[str]) -> list[str | None]:
+    """The NAME of each NAME.rf.HASH, as Roboflow calls the augmented copies of a file."""
+    return [match[1] if ".rf." in n and (match := _ROBOFLOW.search(n)) else None for n in names]
 
 
-def shared_starts(names: Sequence[str], likeness: Likeness) -> Named:
-    """Groups of files whose names start alike, as `TRACK_FRAME` does, if their images are alike.
+def links_by_shared_start(names: Sequence[str], likeness: Likeness) -> tuple[Tensor, str]:
+    """Link files whose names start alike, as `TRACK_FRAME` does, if their images are alike.
 
     Each way of cutting the names is tried, from the finest to the coarsest: first within a folder,
-    then within a class, and then across classes.
+    then within a class, and then across classes. Also returns one such start.
     """
     folders, _, files = zip(*(name.rpartition("/") for name in names), strict=True)
     scopes = [numbered(folders), likeness.labels, torch.zeros_like(likeness.labels)]
-    groups, keys = torch.arange(len(names)), list[str | None]([None] * len(names))
+    groups, example = torch.arange(len(names)), ""
     for starts in _cuts(files):
         # An empty start stands for the folder itself, such as one video's.
         starts = [s or folder.rpartition("/")[2] for s, folder in zip(starts, folders, strict=True)]
         codes, narrower = numbered(starts), torch.arange(len(names))
+        limits = {start: _largest_share(start) for start in set(starts)}
+        largest = torch.tensor([limits[start] for start in starts])
         for scope in scopes:
             sets = first_rows(scope * len(names) + codes)
-            if _are_groups(sets, narrower, groups, starts, likeness):
-                links = torch.cat([links_between_equal(sets), links_between_equal(groups)])
-                groups, keys = components(len(names), links), list(starts)
+            is_small = _shares_of_class(sets, likeness.labels) <= largest
+            pairs = _new_pairs(sets, narrower, groups)
+            if len(links := _links_if_alike(sets, pairs[is_small[pairs].all(1)], likeness)):
+                groups = components(len(names), torch.cat([links, links_between_equal(groups)]))
+                example = starts[int(links[0, 0])]
             narrower = sets
-    return Named(links_between_equal(groups), keys)
+    return links_between_equal(groups), example
 
 
 def links_by_key(keys: Sequence[str | None], scopes: Sequence[int] | None = None) -> Tensor:
@@ -105,23 +101,40 @@ def _cuts(files: Sequence[str]) -> Iterator[list[str]]:
         yield [stem[: own[min(kept, len(own) - 1)]] for stem, own in zip(stems, ends, strict=True)]
 
 
-def _are_groups(
-    sets: Tensor, narrower: Tensor, groups: Tensor, starts: Sequence[str], likeness: Likeness
-) -> bool:
-    """Whether random partners within the sets are alike, where they are not linked already."""
+def _largest_share(start: str) -> float:
+    """How much of a class the files with this start may be, and still be one group."""
+    if _DATE.search(start):
+        return 0  # a day's photos share its light, but are no burst
+    # Starts without digits, such as `poodle_` and `pug_`, are more often kinds than groups.
+    return 0.75 if any(map(str.isdigit, start)) else 0.15
+
+
+def _shares_of_class(sets: Tensor, labels: Tensor) -> Tensor:
+    cells = first_rows(sets * (1 + labels.max()) + labels)
+    return cells.bincount()[cells] / labels.bincount()[labels]
+
+
+def _new_pairs(sets: Tensor, narrower: Tensor, groups: Tensor) -> Tensor:
+    """Random pairs within the sets, other than those that narrower sets or groups hold already."""
     order = sets.argsort(stable=True)  # within a set, the rows are in the order of their hashes
     pairs = torch.stack([order[:-1], order[1:]], 1)
     is_new = (narrower[pairs].diff() != 0) & (groups[pairs].diff() != 0)
-    pairs = pairs[((sets[pairs].diff() == 0) & is_new)[:, 0]]
-    pairs = pairs[pairs[:, 0].argsort()[:_MOST_PAIRS]]
-    if not len(pairs):
-        return False
-    cells = first_rows(sets * (1 + likeness.labels.max()) + likeness.labels)
-    shares = (cells.bincount()[cells] / likeness.labels.bincount()[likeness.labels])[pairs[:, 0]]
-    # Names such as `poodle_1` and `beagle_1` in one class are kinds, which both sides need.
-    has_digits = torch.tensor([any(map(str.isdigit, starts[row])) for row in pairs[:, 0].tolist()])
-    largest = torch.where(has_digits, _LARGEST_SHARE, _LARGEST_WORDY_SHARE)
-    if (shares > largest).float().mean() > 0.5:
-        return False
-    passed, tried = int((likeness.chances(pairs, sets) <= _CHANCE).sum()), len(pairs)
-    return passed >= _SHARE_THAT_PASSES * tried and is_beyond_chance(passed, tried, _CHANCE)
+    return pairs[((sets[pairs].diff() == 0) & is_new)[:, 0]]
+
+
+def _links_if_alike(sets: Tensor, pairs: Tensor, likeness: Likeness) -> Tensor:
+    """Link the pairs' sets if they are alike on the whole, but for any that clearly are not."""
+    sample = pairs[pairs[:, 0].argsort()[:_MOST_PAIRS]]
+    passed = int((likeness.chances(sample, sets) <= _CHANCE).sum())
+    if not is_beyond_chance(passed, len(sample), _CHANCE) or passed < len(sample) / 3:
+        return NO_LINKS
+    passes, own = (likeness.chances(pairs, sets) <= _CHANCE).float(), sets[pairs[:, 0]]
+    tried = own.bincount(minlength=len(sets))
+    # The photos of one camera can stand out by their tone alone, and share nothing that they show.
+    shapes = own.bincount(likeness.shape_similarities(pairs), len(sets))
+    is_unlike = (own.bincount(passes, len(sets)) < 0.35 * tried) | (shapes < 0.15 * tried)
+    is_unlike &= tried >= _PAIRS_TO_JUDGE_A_SET
+    if not passes[~is_unlike[own]].mean() >= _SHARE_THAT_PASSES:
+        return NO_LINKS
+    links = links_between_equal(sets)
+    return links[((tried > 0) & ~is_unlike)[links[:, 1]]]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from convnetlab.data.grouping.graph import NO_LINKS
 from convnetlab.data.grouping.likeness import Likeness, is_beyond_chance
-from convnetlab.data.listing import in_natural_order
+from convnetlab.data.listing import natural_key
 
 _LONGEST_PAUSE = 10  # seconds
 # For each chance of passing by luck, the share of all pairs that must pass for any to count.
@@ -15,10 +15,15 @@ _SHARES_NEEDED = {0.25: 0.75, 0.07: 0.35, 0.02: 0.08}
 _MOST_PAIRS = 1000
 
 
-def links_by_name_order(names: Sequence[str], likeness: Likeness) -> Tensor:
-    rows = {name: row for row, name in enumerate(names)}
-    order = torch.tensor([rows[name] for name in in_natural_order(names)])
-    return _alike(_successors(order, likeness.labels), likeness)
+def links_by_name_order(names: Sequence[str], eligible: Tensor, likeness: Likeness) -> Tensor:
+    """Link alike neighbours among the eligible files: within each class, and then across them."""
+    rows, labels = eligible.nonzero()[:, 0].tolist(), likeness.labels
+    by_path = torch.tensor(sorted(rows, key=lambda row: natural_key(names[row]))).long()
+    files = {row: natural_key(names[row].rpartition("/")[2]) for row in rows}
+    by_file = torch.tensor(sorted(rows, key=files.__getitem__)).long()
+    across = torch.stack([by_file[:-1], by_file[1:]], 1)
+    across = across[labels[across].diff()[:, 0] != 0]
+    return torch.cat([_alike(_successors(by_path, labels), likeness), _alike(across, likeness)])
 
 
 def links_by_time(times: Tensor, likeness: Likeness) -> Tensor:

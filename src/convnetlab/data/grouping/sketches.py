@@ -38,6 +38,21 @@ def sketch(images: Tensor, highest: int = COARSE, views: Tensor | None = None) -
     return F.normalize(found[:, 0] if views is None else found, dim=-1, eps=_LEAST_CONTRAST)
 
 
+def stored_sketch(images: Tensor) -> Tensor:
+    """Fine sketches of miniatures, as int8. Those of images that are too small are zero."""
+    sketches = sketch(images, FINE) * (min(size_of(images)) >= SMALLEST_SIDE)
+    scaled = F.normalize(sketches, p=torch.inf) * 127 * sketches.norm(dim=1, keepdim=True)
+    return scaled.round().char()
+
+
+def turned(sketches: Tensor) -> Tensor:
+    """(N, 8, D): fine sketches as they are, and as they would be if turned and mirrored."""
+    down, across = _frequencies(FINE)
+    transposed = torch.arange(len(down)) + across - down
+    signs = torch.stack([(-1) ** power for power in (0 * down, across, down, down + across)])
+    return torch.cat([own[:, None] * signs for own in (sketches, sketches[:, transposed])], 1)
+
+
 def colour_sketch(images: Tensor) -> Tensor:
     """The coarse sketches of the channels, joined into one unit vector."""
     waves = _waves(size_of(images), COARSE, IDENTITY[None])[0]
@@ -66,6 +81,13 @@ TURNS = torch.cat([TURNS, mirrored(TURNS)])
 """The image itself, its quarter turns, and their mirror images."""
 
 
+def _frequencies(highest: int) -> Tensor:
+    """(2, D): those down and across, for each coefficient."""
+    return torch.tensor(
+        [(k, total - k) for total in range(1, highest + 1) for k in range(total + 1)]
+    ).T
+
+
 def _waves(size: Size, highest: int, views: Tensor) -> Tensor:
     """(V, D, pixels): the cosines of each view's window, as weights on the whole image."""
     places = F.affine_grid(IDENTITY[None], [1, 1, *size], align_corners=False).flatten(0, 2)
@@ -73,9 +95,7 @@ def _waves(size: Size, highest: int, views: Tensor) -> Tensor:
     window = ((1 - inside.abs()) * min(size) / 2 + 0.5).clamp(0, 1).prod(1, keepdim=True)
     window /= window.sum(2, keepdim=True)
     cosines = (torch.arange(highest + 1)[:, None] * (inside[:, :, None] + 1) * torch.pi / 2).cos()
-    down, across = torch.tensor(
-        [(k, total - k) for total in range(1, highest + 1) for k in range(total + 1)]
-    ).T
+    down, across = _frequencies(highest)
     waves = cosines[:, 0, down] * cosines[:, 1, across]
     waves -= (waves * window).sum(2, keepdim=True)
     # Photos are mostly low frequencies, in which unrelated ones often agree.
