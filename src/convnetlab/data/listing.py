@@ -75,9 +75,9 @@ def name_below(folder: Path, path: Path) -> str:
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
     """Sorted with 2 before 10."""
-    return sorted(names, key=natural_key)
 
+    def key(name: str) -> tuple[list[str | int], str]:
+        parts = re.split(r"(\d+)", name)
+        return [int(part) if odd % 2 else part for odd, part in enumerate(parts)], name
 
-def natural_key(name: str) -> tuple[list[str | int], str]:
-    parts = re.split(r"(\d+)", name)
-    return [int(part) if odd % 2 else part for odd, part in enumerate(parts)], name
+    return sorted(names, key=key)

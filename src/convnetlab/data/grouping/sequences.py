@@ -1,5 +1,6 @@
 """Bursts and videos: runs of images that follow each other, by name or by time, and are alike."""
 
+import re
 from collections.abc import Sequence
 
 import torch
@@ -7,7 +8,6 @@ from torch import Tensor
 
 from convnetlab.data.grouping.graph import NO_LINKS
 from convnetlab.data.grouping.likeness import Likeness, is_beyond_chance
-from convnetlab.data.listing import natural_key
 
 _LONGEST_PAUSE = 10  # seconds
 # For each chance of passing by luck, the share of all pairs that must pass for any to count.
@@ -18,9 +18,9 @@ _MOST_PAIRS = 1000
 def links_by_name_order(names: Sequence[str], eligible: Tensor, likeness: Likeness) -> Tensor:
     """Link alike neighbours among the eligible files: within each class, and then across them."""
     rows, labels = eligible.nonzero()[:, 0].tolist(), likeness.labels
-    by_path = torch.tensor(sorted(rows, key=lambda row: natural_key(names[row]))).long()
-    files = {row: natural_key(names[row].rpartition("/")[2]) for row in rows}
-    by_file = torch.tensor(sorted(rows, key=files.__getitem__)).long()
+    paths = {row: re.sub(r"\d+", lambda n: n[0].zfill(12), names[row]) for row in rows}  # 2 < 10
+    by_path = torch.tensor(sorted(rows, key=paths.__getitem__)).long()
+    by_file = torch.tensor(sorted(rows, key=lambda row: paths[row].rpartition("/")[2])).long()
     across = torch.stack([by_file[:-1], by_file[1:]], 1)
     across = across[labels[across].diff()[:, 0] != 0]
     return torch.cat([_alike(_successors(by_path, labels), likeness), _alike(across, likeness)])
