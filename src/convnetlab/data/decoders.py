@@ -118,11 +118,11 @@ def decode_array(
     fingerprints = fingerprints_of(images)
     # Bytes and floats from 0 to 1 are two forms of one image. Any other scale depends on the rest.
     if value_range:
-        traits["id"] = hash_rows(array)
+        traits["id"] = hash_rows(array).numpy()
     elif size_of(images) != array.shape[1:3]:
-        traits["id"] = fingerprints_of(array_to_bytes(array, None, adapt=adapt)[0])
+        traits["id"] = fingerprints_of(array_to_bytes(array, None, adapt=adapt)[0]).numpy()
     else:
-        traits["id"] = fingerprints
+        traits["id"] = fingerprints.numpy()
     traits["taken"] = np.nan
     return Decoded(images, traits, image_format, {}, fingerprints)
 
