@@ -118,3 +118,14 @@ def test_split_folders_hold_beside_a_table_of_groups():
     table("file,label,patient", [(f, f.split("/")[1], f"p{n // 4}") for n, f in enumerate(files)])
     examples = read_source("set", None).examples
     assert {(e.split, e.group) for e in examples if e.name.startswith("test")} == {("test", "p4")}
+
+
+def test_a_full_path_that_is_gone_has_no_namesake_however_the_table_is_reached(blobs, write_images):
+    names = [f"{'ab'[n % 2]}/{n}.png" for n in range(20)]
+    folder = write_images("set", dict(zip(names, blobs(20), strict=True))).absolute()
+    rows = (f"{folder / name},{name[0]}" for name in names)
+    (folder / "labels.csv").write_text("\n".join(["path,label", *rows]))
+    (folder / "other").mkdir()
+    (folder / "a/4.png").rename(folder / "other/4.png")
+    data = cnl.load_data("set/a/../labels.csv")
+    assert len(data.pool) + len(data.test) == 19

@@ -30,6 +30,8 @@ class _Match(NamedTuple):
     """The start of a full path from another machine, which is not found here."""
     is_whole: bool = False
     """Whether the cell gives the file's whole path."""
+    is_in_place: bool = False
+    """Whether that is a full path, which holds on this machine."""
 
 
 class Found(NamedTuple):
@@ -70,6 +72,10 @@ def _only(paths: list[Path], cell: Cell, folder: Path) -> Path | None:
 def _same_root(matches: list[_Match]) -> list[_Match]:
     """If /old/cat/1.png is cat/1.png here, /old/cat/2.png is not any 2.png."""
     roots = {match.dropped for match in matches if match.paths and match.dropped}
+    # Nor is it if the other files lie just where their full paths say.
+    in_place = sum(match.is_in_place for match in matches)
+    if in_place > sum(bool(match.paths and match.dropped) for match in matches):
+        roots.add(())
     return [
         match._replace(paths=[])
         if any(match.dropped[:length] in roots for length in range(len(match.dropped)))
@@ -100,7 +106,7 @@ class _Index:
     def match(self, text: str) -> _Match:
         parts = _parts(text)
         if parts and os.path.isfile(path := self.folder / text):  # noqa: PTH113 - it never raises
-            return _Match([path], parts[:-1], is_whole=True)
+            return _Match([path], parts[:-1], is_whole=True, is_in_place=Path(text).is_absolute())
         if Path(text).is_absolute() and parts[: len(self._own_parts)] == self._own_parts:
             paths = self._by_tail.get(("", *parts[len(self._own_parts) :]), [])
             return _Match(paths, parts[:-1], is_whole=True)
