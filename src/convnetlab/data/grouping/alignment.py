@@ -111,19 +111,15 @@ def _through(images: Tensor, views: Tensor, mask: Tensor) -> tuple[Tensor, Tenso
 def _unfilled(moving: Tensor, fixed: Tensor, side: int) -> list[Tensor]:
     """Mask out the black that a turn, a shift or a cutout leaves, if the other image has little."""
     blacks = [_black(images) for images in (moving, fixed)]
-    shares = [black.mean((1, 2, 3), keepdim=True) for black in blacks]
-    fills = [
-        black * (own > 4 * other)
-        for black, own, other in zip(blacks, shares, shares[::-1], strict=True)
-    ]
-    # Shrinking has blurred the black into the pixels beside it.
-    near = (
-        F.avg_pool2d(resize(fill, (side, side)), 3, 1, 1)
-        if fill.any()
-        else fill.new_zeros(len(fill), 1, side, side)
-        for fill in fills
-    )
-    return [(blurred < 0.03).float() for blurred in near]
+    shares = [black.mean((1, 2, 3)) for black in blacks]
+    masks = []
+    for black, own, other in zip(blacks, shares, shares[::-1], strict=True):
+        mask, rows = torch.ones(len(black), 1, side, side), own > 4 * other
+        if rows.any():  # shrinking has blurred the black into the pixels beside it
+            near = F.avg_pool2d(resize(black[rows].contiguous(), (side, side)), 3, 1, 1)
+            mask[rows] = (near < 0.03).float()
+        masks.append(mask)
+    return masks
 
 
 def _edges(images: Tensor, mask: Tensor) -> Tensor:

@@ -71,11 +71,10 @@ def rows_by_key(keys: Tensor, count: int) -> tuple[Tensor, ...]:
 def _best(queries: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     similarities, rows = (torch.full((len(queries), count), value) for value in (-1.0, -1))
     found, step = min(count, len(points)), max(1, _SCORES_AT_ONCE // max(1, len(points)))
+    scratch = torch.empty(min(step, len(queries)), len(points))
     for start in range(0, len(queries), step):
-        scores, part = (
-            (queries[start : start + step] @ points.T).numpy(),
-            slice(start, start + step),
-        )
+        part = slice(start, start + step)
+        scores = torch.mm(queries[part], points.T, out=scratch[: len(queries[part])]).numpy()
         every = np.arange(len(scores))
         for place in range(found):  # for a few, NumPy's argmax beats any top-k
             best = scores.argmax(1)

@@ -55,6 +55,8 @@ def links_by_shared_start(names: Sequence[str], likeness: Likeness) -> tuple[Ten
     scopes = [numbered(folders), likeness.labels, torch.zeros_like(likeness.labels)]
     groups, example = torch.arange(len(names)), ""
     for starts in _cuts(files):
+        if all(starts) and len(set(starts)) == len(starts):
+            continue
         # An empty start stands for the folder itself, such as one video's.
         starts = [s or folder.rpartition("/")[2] for s, folder in zip(starts, folders, strict=True)]
         codes, narrower = numbered(starts), torch.arange(len(names))
