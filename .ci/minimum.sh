@@ -13,6 +13,6 @@ python3 .ci/minimum.py >"$environment/constraints.txt"
 python3 -m pip --python "$environment/bin/python" install --quiet --no-cache-dir --no-compile \
     --constraint "$environment/constraints.txt" --editable ".[test]"
 "$environment/bin/python" -m pytest "$@" \
-    tests/cli tests/data tests/nets tests/reports/test_pages.py \
-    tests/test_export.py tests/test_many_machines.py tests/test_platforms.py \
-    tests/test_recipe.py tests/test_run.py tests/test_stored_runs.py tests/test_transfer.py
+    tests/cli tests/data tests/models tests/runs tests/reports/test_pages.py \
+    tests/workflows/test_export.py tests/test_many_machines.py tests/test_platforms.py \
+    tests/training/test_recipe.py tests/training/test_probes.py

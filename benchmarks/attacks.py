@@ -11,7 +11,7 @@ from torch import Tensor, nn
 import convnetlab as cnl
 from benchmarks.measure import Row, Work, multiply_adds, race
 from benchmarks.plain_nets import plain_resnet
-from convnetlab.cache import cache_folder
+from convnetlab.utils.cache import cache_folder
 
 Attacker = Callable[[nn.Module, Tensor, Tensor], Tensor]
 

@@ -9,9 +9,10 @@ from torchvision.transforms import v2
 
 import convnetlab as cnl
 from benchmarks.measure import Row, race
-from convnetlab.data.mapped import gather
-from convnetlab.nets.normalisation import Standardise
-from convnetlab.regularisers.base import Batch, Context
+from convnetlab.data.chunked import gather
+from convnetlab.models.nets.normalisation import Standardise
+from convnetlab.tasks.single_label import SingleLabel
+from convnetlab.training.regularisers.base import Batch, RegulariserContext
 
 _MEAN, _DEVIATION = [0.49, 0.48, 0.45], [0.25, 0.24, 0.26]
 
@@ -30,7 +31,7 @@ def _row(images: torch.Tensor, window: int, padding: int, batch_size: int, targe
     batches = torch.randperm(len(images)).split(batch_size) * 2
     recipe = cnl.Recipe(model="lenet", crop=window, crop_padding=padding, flip=True, contrast=0.2)
     standardise = Standardise(_MEAN, _DEVIATION)
-    context = Context(standardise, torch.Generator())
+    context = RegulariserContext(standardise, SingleLabel(()), torch.Generator())
 
     def ours() -> None:
         for chosen in batches:

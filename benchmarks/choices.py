@@ -6,11 +6,11 @@ from pathlib import Path
 
 import convnetlab as cnl
 from benchmarks.measure import Row
-from convnetlab.auto.probes import MOBILENET, RESNET
-from convnetlab.auto.suiting import DINO
 from convnetlab.data.splitting import stratified_subset
+from convnetlab.models.backbones.catalogue import backbones
 
 _TEST_IMAGES = 1000
+DINO, MOBILENET, RESNET = (backbones(role)[0].model for role in ("strong", "cheap", "texture"))
 _CANDIDATES = {
     "DINOv2": {"model": DINO},
     "DINOv2 with RBF": {"model": DINO, "head": "rbf"},

@@ -16,9 +16,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from convnetlab.device import Hardware
-from convnetlab.nets.base import Shape
-from convnetlab.nets.cost import layer_costs
+from convnetlab.models.nets.base import Shape
+from convnetlab.models.nets.cost import layer_costs
+from convnetlab.utils.device import Hardware
 
 
 class Row(NamedTuple):

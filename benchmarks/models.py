@@ -14,9 +14,9 @@ from torchvision import datasets, transforms
 import convnetlab as cnl
 from benchmarks.measure import Row, Work, multiply_adds, race, training_multiply_adds
 from benchmarks.plain_nets import PLAIN_NETS, RESNET, plain_resnet
-from convnetlab.conditions import Conditions
-from convnetlab.device import Hardware
-from convnetlab.learn import learn
+from convnetlab.training.context import RunContext
+from convnetlab.training.fit_model import fit_model
+from convnetlab.utils.device import Hardware
 
 _BATCH = 64
 
@@ -31,7 +31,7 @@ def training_rows(data: Path) -> Iterator[Row]:
             model=name, preprocess="standardise", translate=2, batch_size=_BATCH, steps=steps
         )
         runners = {
-            "convnetlab": partial(learn, recipe, splits, Conditions(0, hardware)),
+            "convnetlab": partial(fit_model, recipe, splits, RunContext(0, hardware)),
             "plain PyTorch": partial(_train_plainly, make, data / "svhn", steps, workers=0),
             "with a loader worker": partial(_train_plainly, make, data / "svhn", steps, workers=1),
         }

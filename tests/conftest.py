@@ -1,8 +1,12 @@
 """Small data that every test can make for itself. No test needs the network."""
 
 import json
+import socket
+import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +22,7 @@ settings.register_profile("quick", max_examples=30, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 CLASSES = ("across", "down", "plain")
+LOOPBACK = "127.0.0.1"
 
 
 def _stripes(per_class, side=16, seed=0, noise=40):
@@ -185,3 +190,30 @@ def cli(monkeypatch, capsys):
         return Outcome(ended.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def start():
+    with ExitStack() as running:
+
+        def start(*arguments):
+            process = running.enter_context(subprocess.Popen([sys.executable, "-m", *arguments]))
+            running.callback(process.kill)
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def cluster(start):
+    """A scheduler's address, and a function that starts a worker for it."""
+    port, private = _free_port(), ("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
+    address = f"tcp://{LOOPBACK}:{port}"
+    start("dask", "scheduler", "--host", LOOPBACK, "--port", port, *private)
+    options = "--host", LOOPBACK, "--nthreads", "1", "--no-nanny", *private
+    return address, partial(start, "dask", "worker", address, *options)
+
+
+def _free_port():
+    with socket.create_server((LOOPBACK, 0)) as server:
+        return str(server.getsockname()[1])

@@ -7,8 +7,6 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -45,6 +43,18 @@ Image.open = lambda *a, read=Image.open, **k: note("decoding") or read(*a, **k)
 register_optimizer_step_pre_hook(lambda *_: note("training"))
 main()
 """
+FROM_PYTHON = """
+import os, sys, convnetlab as cnl
+
+rank, said = int(os.environ["RANK"]), []
+for source, seed in (("missing", 0), (sys.argv[1], rank), (sys.argv[1], 0), (sys.argv[1], 1)):
+    try:
+        run = cnl.fit(source, model="mlp", steps=3, seed=seed, runs_folder="runs", report=False)
+        said.append(f"{run.path.name} {run.model.net[1][1].weight.sum().item()}")
+    except cnl.InputError as error:
+        said.append(str(error))
+open(f"{rank}.txt", "w").write("\\n".join(said))
+"""
 STUCK = """
 import pathlib, threading
 from convnetlab.studies import workers
@@ -63,37 +73,15 @@ def one_thread(monkeypatch):
     torch.set_num_threads(before)
 
 
-@pytest.fixture
-def start():
-    with ExitStack() as running:
-
-        def start(*arguments):
-            process = running.enter_context(subprocess.Popen([sys.executable, "-m", *arguments]))
-            running.callback(process.kill)
-            return process
-
-        yield start
-
-
-@pytest.fixture
-def cluster(start):
-    """A scheduler's address, and a function that starts a worker for it."""
-    port, private = free_port(), ("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0")
-    address = f"tcp://{LOOPBACK}:{port}"
-    start("dask", "scheduler", "--host", LOOPBACK, "--port", port, *private)
-    options = "--host", LOOPBACK, "--nthreads", "1", "--no-nanny", *private
-    return address, partial(start, "dask", "worker", address, *options)
-
-
 def on_two_ranks(*arguments):
     launch = [sys.executable, "-c", TORCHRUN, "--nproc-per-node=2"]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
     return subprocess.check_output([*launch, *arguments], env=environment)
 
 
-def free_port():
-    with socket.create_server((LOOPBACK, 0)) as server:
-        return str(server.getsockname()[1])
+def address_of(unused):
+    unused.bind((LOOPBACK, 0))
+    return f"tcp://{LOOPBACK}:{unused.getsockname()[1]}"
 
 
 def results(study):
@@ -134,8 +122,8 @@ def test_a_study_survives_the_loss_of_every_worker_that_has_the_data(hard_data, 
 
 def test_a_cluster_that_does_not_answer_is_named(hard_data, monkeypatch):
     monkeypatch.setattr(workers, "_SECONDS_TO_CONNECT", 0.2)
-    with pytest.raises(cnl.InputError, match="Cannot reach a Dask scheduler"):
-        cnl.study(PLAN, hard_data, cluster=f"tcp://{LOOPBACK}:{free_port()}")
+    with socket.socket() as deaf, pytest.raises(cnl.InputError, match="Cannot reach a Dask"):
+        cnl.study(PLAN, hard_data, cluster=address_of(deaf))
 
 
 @pytest.mark.usefixtures("one_thread")
@@ -168,3 +156,17 @@ def test_rank_0_uses_the_idle_cores_until_all_ranks_train(photos, monkeypatch):
     )
     assert min(map(int, decoding)) >= 2
     assert training == {"1"}
+
+
+def test_from_python_every_rank_gets_the_same_runs_and_errors(photos):
+    Path("script.py").write_text(FROM_PYTHON)
+    on_two_ranks("script.py", str(photos))
+    said, other = (Path(f"{rank}.txt").read_text().splitlines() for rank in (0, 1))
+    assert said == other
+    assert "There is no file or folder missing" in said[0]
+    assert "the same arguments" in said[1]
+    assert (
+        [line.split()[0] for line in said[2:]]
+        == sorted(p.name for p in Path("runs").iterdir())
+        == ["photos", "photos-2"]
+    )

@@ -3,6 +3,7 @@
 import io
 import sys
 from contextlib import redirect_stdout
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,8 +11,9 @@ import typer
 from torch.torch_version import TorchVersion
 
 from convnetlab.cli.commands import app
-from convnetlab.device import Hardware
-from convnetlab.train.ranks import data_parallel
+from convnetlab.training import torchrun
+from convnetlab.training.context import RunContext
+from convnetlab.utils.device import Hardware
 
 
 @pytest.fixture
@@ -34,13 +36,11 @@ def test_ranks_on_a_mac_take_the_cpu(mac, monkeypatch, cli):
     mac("2.14.1")
     for name in ("TORCHELASTIC_RUN_ID", "WORLD_SIZE", "LOCAL_WORLD_SIZE"):
         monkeypatch.setenv(name, "2")
-    for name in ("init", "destroy"):
-        monkeypatch.setattr(f"torch.distributed.{name}_process_group", lambda *_: None)
-    for name in ("new_group", "get_rank", "broadcast_object_list"):
-        monkeypatch.setattr(f"torch.distributed.{name}", lambda *_, **__: 0)
-    with data_parallel("auto") as hardware:
-        device = hardware.device.type
-    assert device == "cpu"
+    alone = SimpleNamespace(size=1, messages=None)
+    monkeypatch.setattr(torchrun, "_connect", lambda backend: alone)
+    monkeypatch.setattr("torch.distributed.all_gather_object", lambda *_, **__: None)
+    context = torchrun.join_ranks(RunContext(0, Hardware.choose()), "auto", "job")
+    assert (context.hardware.device.type, context.ranks) == ("cpu", alone)
     assert "Ranks cannot share MPS" in cli("fit", "digits", "--device", "mps").err
 
 

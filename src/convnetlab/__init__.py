@@ -1,9 +1,8 @@
 """A good image classifier from one command, with the evidence to trust it.
 
-Names load on first use, because importing PyTorch takes seconds and `--help` should not.
+The names of `api` load on first use: importing PyTorch takes seconds, and `--help` should not.
 """
 
-from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +12,13 @@ if TYPE_CHECKING:
 
 def __getattr__(name: str) -> Any:
     if name == "__version__":
-        return import_module("importlib.metadata").version(__name__)
-    # `from convnetlab import progress` asks here first, and must not set off the whole import.
+        from importlib.metadata import version
+
+        return version(__name__)
+    # `from convnetlab import cli` asks here first, and must not set off the whole import.
     if (name == "__all__" or not name.startswith("_")) and not find_spec(f"{__name__}.{name}"):
-        api = import_module(f"{__name__}.api")
+        from convnetlab import api
+
         if name == "__all__" or name in api.__all__:
             return getattr(api, name)
     raise AttributeError(f"module '{__name__}' has no attribute '{name}'")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import convnetlab as cnl
-from convnetlab.attacks.campaign import robustness_curve
+from convnetlab.attacks.runner import robustness_curve
 
 SHAPE = (3, 6, 6)
 

@@ -7,7 +7,6 @@ import sys
 import pytest
 
 import convnetlab as cnl
-from convnetlab import fitting
 
 QUICK = ("--model", "mlp", "--epochs", "3", "--set", "hidden=16,8", "--no-report")
 
@@ -84,23 +83,19 @@ def test_bad_input_gets_status_2_and_trains_nothing(
     (tmp_path / "empty").mkdir()
     shutil.copytree(photos / "down", tmp_path / "one" / "down")
     shutil.copytree(stored_run, tmp_path / "run")
-    monkeypatch.setattr("convnetlab.learn.train", lambda *_: pytest.fail("it trained"))
+    monkeypatch.setattr("convnetlab.training.fit_model.train", lambda *_: pytest.fail("it trained"))
     outcome = cli(*command.split())
     assert (outcome.status, outcome.out) == (2, "")
     assert message in outcome.err
     assert not (tmp_path / "runs").exists()
 
 
-def test_a_run_whose_folder_is_taken_while_it_trains_is_not_lost(
-    cli, photos, stored_run, monkeypatch
-):
-    examine = fitting.examine
-    monkeypatch.setattr(
-        fitting,
-        "examine",
-        lambda *a: shutil.copytree(stored_run, "run", dirs_exist_ok=True) and examine(*a),
-    )
-    assert cli("fit", photos, *QUICK, "--out", "run", "--json").json["path"] == "run-2"
+def test_a_run_whose_folder_is_taken_while_it_trains_is_not_lost(photos, stored_run):
+    def take_the_folder(update):
+        shutil.copytree(stored_run, "run", dirs_exist_ok=True)
+
+    run = cnl.fit(photos, model="mlp", steps=2, out="run", progress=take_the_folder)
+    assert str(run.path) == "run-2"
     assert cnl.open_run("run").model_name == "lenet"
 
 

@@ -7,7 +7,8 @@ import torch
 from PIL import Image
 
 import convnetlab as cnl
-from convnetlab.data import bulk, mapped
+from convnetlab.data import chunked
+from convnetlab.data.decoding import bulk
 
 
 @pytest.fixture
@@ -111,8 +112,8 @@ def test_a_cache_that_cannot_be_written_is_done_without(folder, tmp_path):
 def test_a_set_that_is_kept_out_of_memory_trains_to_the_same_weights(folder, tiny, monkeypatch):
     monkeypatch.setenv("CONVNETLAB_CACHE_GB", "0")
     wanted = cnl.fit(folder, **tiny, size=12).model.state_dict()
-    monkeypatch.setattr(mapped, "LARGEST_IN_MEMORY", 100)
-    monkeypatch.setattr(mapped, "_PORTION_BYTES", 2000)
+    monkeypatch.setattr(chunked, "LARGEST_IN_MEMORY", 100)
+    monkeypatch.setattr(chunked, "_CHUNK_BYTES", 2000)
     torch.testing.assert_close(
         cnl.fit(folder, **tiny, size=12).model.state_dict(), wanted, rtol=0, atol=0
     )

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageOps
 
 import convnetlab as cnl
-from convnetlab.data import decode
-from convnetlab.data.bulk import choose_format, decode_all, needed_format
-from convnetlab.data.imageformat import ImageFormat
+from convnetlab.data.decoding import decode
+from convnetlab.data.decoding.bulk import choose_format, decode_all, needed_format
+from convnetlab.data.image_format import ImageFormat
 
 
 def quadrants(height=32, width=48):

@@ -14,7 +14,7 @@ from sklearn.datasets import load_digits
 
 import convnetlab as cnl
 from convnetlab.data.grouping import copies, graph, sketches
-from convnetlab.data.loading import load_unchecked
+from convnetlab.data.loading import ReadOptions, load_unchecked
 
 
 def scenes(count, side=64, seed=0):
@@ -33,7 +33,7 @@ def degraded(picture, scale, quality):
 def sets_of(source, column, **options):
     """The sets of names that share a value in a column."""
     found = defaultdict(list)
-    for _, images in load_unchecked(source, **options)[0].items():
+    for _, images in load_unchecked(source, ReadOptions(**options))[0].items():
         for name, key in zip(images.names, getattr(images, column).tolist(), strict=True):
             found[key].append(int(name) if name.isdecimal() else name)
     return {tuple(sorted(names)) for names in found.values()}

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import convnetlab as cnl
-from convnetlab.data.sources import read_source
+from convnetlab.data.readers.sources import ReadContext, read_source
 
 RANDOM = np.random.default_rng(0)
 SCENES = [["sea"], ["sunset"], ["sea", "sunset"], ["trees"], ["sea", "trees", "sunset"]] * 4
@@ -67,7 +67,7 @@ def test_a_heading_can_tell_numbers_from_classes():
     labels = list(range(30)) * 3
     with pytest.raises(cnl.InputError, match="--column class='Age in years'"):
         cnl.load_data(table(labels, "Age in years"), columns={"label": "Age in years"})
-    assert read_source(table(AGES, "class_id"), None).examples
+    assert read_source(table(AGES, "class_id"), ReadContext()).examples
 
 
 @pytest.mark.parametrize(
@@ -94,7 +94,9 @@ def test_a_heading_can_tell_numbers_from_classes():
 def test_classes_stay_classes(classes):
     labels = [str(name) for name in classes] * 3
     for source in (table(labels), (pixels(len(labels)), labels)):
-        assert {example.label for example in read_source(source, None).examples} == set(labels)
+        assert {example.label for example in read_source(source, ReadContext()).examples} == set(
+            labels
+        )
 
 
 def test_combinations_can_be_declared_classes(tiny):

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 import convnetlab as cnl
-from convnetlab.data import named
+from convnetlab.data.readers import downloads
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def server(monkeypatch, photos):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.content, server.requests = archive.getvalue(), 0
         files = {"set.tar.gz": hashlib.md5(server.content).hexdigest()}
-        download = named.Download(f"http://127.0.0.1:{server.server_port}/", files, "inside")
-        monkeypatch.setitem(named.DOWNLOADS, "cifar10", download)
+        download = downloads.Download(f"http://127.0.0.1:{server.server_port}/", files, "inside")
+        monkeypatch.setitem(downloads.DOWNLOADS, "cifar10", download)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -72,5 +72,5 @@ def test_digits_need_no_download():
 def test_an_archive_is_unpacked_by_a_python_without_filters(monkeypatch):
     unpack = shutil.unpack_archive
     monkeypatch.setattr(shutil, "unpack_archive", lambda archive, folder: unpack(archive, folder))
-    monkeypatch.setattr(named, "tarfile", SimpleNamespace(), raising=False)  # as in 3.11.2
+    monkeypatch.setattr(downloads, "tarfile", SimpleNamespace(), raising=False)  # as in 3.11.2
     assert cnl.load_data("cifar10").classes == ("across", "down", "plain")

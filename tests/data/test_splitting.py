@@ -23,7 +23,7 @@ def numbered(pictures, labels):
 def split(images, groups=None, seed=0):
     groups = groups or [None] * len(images)
     found = find_groups(
-        Clues(images.ids, images.fingerprints, images.labels, images.classes, images.images, groups)
+        Clues(images.ids, images.pixel_hashes, images.labels, images.classes, images.images, groups)
     )
     images.with_ids(group_ids=found.group_ids)
     return assign_splits(np.full(len(images), "train"), images.labels, found, seed)
@@ -95,7 +95,7 @@ def test_splits_depend_on_neither_names_nor_order(photos, stripes):
         path.rename(path.with_name(f"x{number}.png"))
     images, labels = stripes(30)
     for pair in ((photos, renamed), ((images, labels), (images[::-1], labels[::-1]))):
-        one, other = (set(cnl.load_data(source).test.fingerprints.tolist()) for source in pair)
+        one, other = (set(cnl.load_data(source).test.pixel_hashes.tolist()) for source in pair)
         assert one == other
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import convnetlab as cnl
-from convnetlab.data.sources import read_source
+from convnetlab.data.readers.sources import ReadContext, read_source
 
 FILES = [f"{('cat', 'dog')[n % 2]}/{n}.png" for n in range(20)]
 
@@ -22,7 +22,10 @@ def table(header, rows, name="labels.csv"):
 
 
 def groups(source, **columns):
-    return {example.name: example.group for example in read_source(source, columns).examples}
+    return {
+        example.name: example.group
+        for example in read_source(source, ReadContext(columns)).examples
+    }
 
 
 @pytest.mark.parametrize("home", ["", "flat"])
@@ -34,7 +37,9 @@ def test_a_namesake_does_not_stand_in_for_a_missing_file(cell, namesake, home):
     files = [f"img/{Path(file).name}" for file in FILES] if home else FILES
     touch(*files[:4], *files[5:], namesake)
     cells = [cell.format(here=Path("set").absolute(), path=f, name=Path(f).name) for f in files]
-    listing = read_source(table("path,label", zip(cells, ["cat", "dog"] * 10, strict=True)), None)
+    listing = read_source(
+        table("path,label", zip(cells, ["cat", "dog"] * 10, strict=True)), ReadContext()
+    )
     assert {example.name for example in listing.examples} == set(files) - {files[4]}
     [reason] = listing.skipped.values()
     assert reason.startswith("there is no such file (labels.csv, line 6)")
@@ -52,7 +57,7 @@ def test_a_namesake_does_not_stand_in_for_a_missing_file(cell, namesake, home):
 def test_loose_names_are_found_in_any_tidy_layout(place, start):
     touch(*(f"{place(n)}/{n}.png" for n in range(20)))
     rows = [(f"{start}{n}.png", ("cat", "dog")[n % 2] if n else "guinea pig") for n in range(20)]
-    assert len(read_source(table("path,label", rows), None).examples) == 20
+    assert len(read_source(table("path,label", rows), ReadContext()).examples) == 20
 
 
 @pytest.mark.parametrize("split", ["", "train"])
@@ -116,7 +121,7 @@ def test_split_folders_hold_beside_a_table_of_groups():
     files = [f"{'test' if n > 15 else 'train'}/{file}" for n, file in enumerate(FILES)]
     touch(*files)
     table("file,label,patient", [(f, f.split("/")[1], f"p{n // 4}") for n, f in enumerate(files)])
-    examples = read_source("set", None).examples
+    examples = read_source("set", ReadContext()).examples
     assert {(e.split, e.group) for e in examples if e.name.startswith("test")} == {("test", "p4")}
 
 

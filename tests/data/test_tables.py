@@ -1,7 +1,7 @@
 import pytest
 
 import convnetlab as cnl
-from convnetlab.data.tables import read_table
+from convnetlab.data.readers.tables import read_table
 
 WANTED = {"images/a.png": "NA", "images/b.png": "007", "images/c d.png": "x, y"}
 

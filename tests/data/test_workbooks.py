@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import convnetlab as cnl
-from convnetlab.data.tables import read_table
+from convnetlab.data.readers.tables import read_table
 
 NAMES = "1.png", "2.png", "3.png"
 

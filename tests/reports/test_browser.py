@@ -62,8 +62,8 @@ def test_the_first_screen_has_the_verdict_and_the_advice(visit, run):
 
 def test_a_cell_shows_its_images_and_the_menu_a_classs_mistakes(visit, run):
     page, evidence = visit(run), run.evidence
-    answers = evidence.test_probabilities.argmax(1)
-    cells = list(zip(evidence.test_labels.tolist(), answers.tolist(), strict=True))
+    answers = evidence.test.outputs.argmax(1)
+    cells = list(zip(evidence.test.labels.tolist(), answers.tolist(), strict=True))
     truth, answer = next(cell for cell in cells if cell[0] != cell[1])
     page.click(f'.matrix [data-cell="{truth} {answer}"]')
     count = cells.count((truth, answer))

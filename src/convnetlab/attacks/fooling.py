@@ -6,14 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from convnetlab import progress
-from convnetlab.attacks.budget import LEVEL
-from convnetlab.errors import InputError
-from convnetlab.gradients.arguments import Classes, as_classes, as_pixels, class_names, input_shape
-from convnetlab.gradients.engine import Engine, log_odds_against, step_along
-from convnetlab.notebook import Displayable
-from convnetlab.pixels import as_bytes, as_float
-from convnetlab.seeding import stream
+from convnetlab.attacks.norm_balls import LEVEL
+from convnetlab.models.gradients.arguments import Classes, as_classes, as_pixels, input_shape
+from convnetlab.models.gradients.engine import GradientEngine, step_along
+from convnetlab.tasks.base import Task
+from convnetlab.utils.display import Displayable
+from convnetlab.utils.errors import InputError
+from convnetlab.utils.pixels import as_bytes, as_float
+from convnetlab.utils.progress import ProgressCallback, track
+from convnetlab.utils.seeding import stream
+from convnetlab.utils.terminal import show_bars
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,7 +30,11 @@ class Fooling(Displayable):
     start: Tensor
     start_logits: Tensor
     logits: Tensor
-    classes: tuple[str, ...]
+    task: Task
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.task.classes
 
     @property
     def distance(self) -> float:
@@ -51,6 +57,7 @@ def fool(
     steps: int = 1000,
     shape: tuple[int, int, int] | None = None,
     seed: int = 0,
+    progress: ProgressCallback = show_bars,
 ) -> Fooling:
     """Descend on cross-entropy + (penalty / 2)·‖x − start‖² until `target` has this confidence.
 
@@ -67,21 +74,23 @@ def fool(
     origin = as_float(as_bytes(as_pixels(start)))
     if len(origin) != 1:
         raise InputError(f"Give one image to start from, not {len(origin)}.")
-    engine, home = Engine(model, origin), origin.device
+    engine, home = GradientEngine(model, origin), origin.device
     origin, wanted = origin.to(engine.device), as_classes(target, model, engine, 1)
 
+    task = engine.task
+
     def probability(logits: Tensor) -> float:
-        return logits.softmax(1)[0, wanted].item()
+        return task.likelihood(task.activate(logits), wanted).item()
 
     pixels = origin
-    with progress.bar("Fooling", steps) as advance:
+    with track(progress, "Fooling", steps) as advance:
         for step in range(steps + 1):
             image = as_float(as_bytes(pixels))  # as it would be saved
-            logits, gradient = engine.gradient(image, log_odds_against, wanted)
+            logits, gradient = engine.gradient(image, task.log_odds_against, wanted)
             seems_done = probability(logits) >= confidence
             if step == steps or (seems_done and probability(engine.verdict(image)) >= confidence):
                 break
-            slope = log_odds_against(logits, wanted).sigmoid() * gradient + penalty * (
+            slope = task.log_odds_against(logits, wanted).sigmoid() * gradient + penalty * (
                 pixels - origin
             )
             # Short steps at first, or an easy target is overshot before the penalty has a say.
@@ -97,5 +106,5 @@ def fool(
         origin[0].to(home),
         before[0],
         after[0],
-        class_names(model, engine),
+        task,
     )

@@ -5,21 +5,21 @@ from math import ceil
 
 import torch
 
-from convnetlab.attacks.hunt import Hunt
-from convnetlab.augment import each
+from convnetlab.attacks.state import AttackState
+from convnetlab.data.transforms import each
 
 # The shares of an APGD run after which it reviews its step size.
 _REVIEWS = (0, 0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93, 0.99)
 
 
-def fgsm(hunt: Hunt, steps: int) -> None:
+def fgsm(hunt: AttackState, steps: int) -> None:
     """One step of ε (Goodfellow et al. 2015)."""
     ball = hunt.ball
     gradient = hunt.climb(ball.centre)[2]
     hunt.finish(ball.project(ball.centre + ball.eps * ball.steepest(gradient)))
 
 
-def pgd(hunt: Hunt, steps: int) -> None:
+def pgd(hunt: AttackState, steps: int) -> None:
     """From a random start, with steps that shrink from ε to nothing (after Madry et al. 2018)."""
     pixels = hunt.ball.random_point(hunt.generator)
     for step in range(steps):
@@ -32,7 +32,7 @@ def pgd(hunt: Hunt, steps: int) -> None:
     hunt.finish(pixels)
 
 
-def apgd(hunt: Hunt, steps: int) -> None:
+def apgd(hunt: AttackState, steps: int) -> None:
     """PGD with momentum, whose step halves for an image that stalls (Croce and Hein 2020)."""
     marks = sorted({ceil(share * steps) for share in _REVIEWS})
     reviews = {end: end - start for start, end in pairwise(marks)}

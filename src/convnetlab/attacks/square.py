@@ -6,15 +6,15 @@ from math import sqrt
 import torch
 from torch import Tensor
 
-from convnetlab.attacks.budget import LinfBall
-from convnetlab.attacks.hunt import Hunt
-from convnetlab.augment import each
+from convnetlab.attacks.norm_balls import LinfBall
+from convnetlab.attacks.state import AttackState
+from convnetlab.data.transforms import each
 
 _FIRST_AREA = 0.8
 _HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # as shares of the queries
 
 
-def square(hunt: Hunt, steps: int) -> None:
+def square(hunt: AttackState, steps: int) -> None:
     """Start from stripes. Recolour one random square at a time, and keep it if that helps."""
     count, channels, height, width = hunt.ball.centre.shape
     signs = _signs(hunt, count, channels, 1, width).expand(-1, -1, height, -1)
@@ -37,18 +37,18 @@ def square(hunt: Hunt, steps: int) -> None:
     hunt.finish(pixels)
 
 
-def _on_the_edge(hunt: Hunt, signs: Tensor) -> Tensor:
+def _on_the_edge(hunt: AttackState, signs: Tensor) -> Tensor:
     """The whole budget, spread evenly. Under L2, the paper also moves it between places."""
     ball = hunt.ball
     size = ball.eps if isinstance(ball, LinfBall) else ball.eps / sqrt(signs[0].numel())
     return ball.centre.add(signs, alpha=size).clamp_(0, 1)
 
 
-def _signs(hunt: Hunt, *shape: int) -> Tensor:
+def _signs(hunt: AttackState, *shape: int) -> Tensor:
     return 2.0 * torch.randint(2, shape, generator=hunt.generator, device=hunt.rows.device) - 1
 
 
-def _span(hunt: Hunt, length: int, side: int) -> Tensor:
+def _span(hunt: AttackState, length: int, side: int) -> Tensor:
     """For each image, ones at `side` neighbouring places."""
     device = hunt.rows.device
     starts = torch.randint(

@@ -9,7 +9,7 @@ import platform
 import sys
 from pathlib import Path
 
-from convnetlab.errors import ConvnetlabError, InputError
+from convnetlab.utils.errors import ConvnetlabError, InputError
 
 
 def main() -> None:

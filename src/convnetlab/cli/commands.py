@@ -8,13 +8,13 @@ import typer
 from typer import Argument, Option
 
 import convnetlab
+from convnetlab.cli import interpret, output, predictions_table
 from convnetlab.cli import options as o
-from convnetlab.cli import output, predictions_table, probing
-from convnetlab.errors import InputError
-from convnetlab.files import as_path, check_writable
+from convnetlab.utils.errors import InputError
+from convnetlab.utils.files import as_path, check_writable
 
 if TYPE_CHECKING:
-    from convnetlab.run import Run
+    from convnetlab.runs.run import Run
 
 _SECONDS_TO_START_AND_END = 0.5
 
@@ -67,34 +67,24 @@ def fit(
 ) -> None:
     """Train a classifier, and save it with a report. An interrupted one goes on."""
     started = time.monotonic() - _SECONDS_TO_START_AND_END
-    from convnetlab import api
-    from convnetlab.conditions import Conditions
-    from convnetlab.data.sources import source_name
-    from convnetlab.destination import default_folder
-    from convnetlab.storing import fit_in_time
-    from convnetlab.train.ranks import data_parallel
-    from convnetlab.train.team import current_team
+    from convnetlab.selection.request import Request
+    from convnetlab.training.torchrun import is_other_rank
+    from convnetlab.utils.deadline import Deadline
 
-    given, _ = api.gather_settings(recipe, model, o.settings(changes, epochs))
-    reading = o.reading(image_size, resize, split_seed, columns, group_by)
-    job = ascii((data, given, reading, seed))
-    with data_parallel(device) as hardware:
-        if hardware is None:
-            return
-        if budget is not None and current_team().size > 1:
-            raise InputError("--budget cannot be kept under torchrun. Set --epochs instead.")
-        run = fit_in_time(
-            given,
-            lambda: convnetlab.load_data(data, **reading),
-            Conditions(seed, hardware),
-            out=out or default_folder(Path("runs", source_name(data)), job),
-            overwrite=overwrite and bool(out),
-            with_report=not no_report,
-            budget=budget,
-            spent=time.monotonic() - started,
-            job=job,
-        )
-    _show_run(run, no_report=no_report, as_json=as_json)
+    run = convnetlab.fit(
+        data,
+        Request.of(recipe, model, o.settings(changes, epochs)),
+        seed=seed,
+        device=device,
+        out=out,
+        runs_folder="runs",
+        overwrite=overwrite,
+        report=not no_report,
+        budget=Deadline.after(budget, spent=time.monotonic() - started),
+        **o.reading(image_size, resize, split_seed, columns, group_by),
+    )
+    if not is_other_rank():
+        _show_run(run, no_report=no_report, as_json=as_json)
 
 
 @app.command(epilog="Example: convnetlab check photos/")
@@ -204,7 +194,8 @@ def study(
     group_by: o.GroupBy = None,
 ) -> None:
     """Find out whether a change helps: compare variants of a recipe over seeds."""
-    from convnetlab import api
+    from convnetlab.data.readers.sources import source_name
+    from convnetlab.selection.request import Request
     from convnetlab.studies.plan import built_in_studies, read_plan
     from convnetlab.studies.workers import all_gpus, on_devices
 
@@ -215,22 +206,18 @@ def study(
         return
     if plan is None or data is None:
         raise InputError("Give a study and its data, as in: convnetlab study regularisers digits")
-    checked = read_plan(
-        plan, api.gather_settings(None, model, o.settings(changes, epochs))[0], seeds
-    )
-    splits = convnetlab.load_data(
-        data, **o.reading(image_size, resize, split_seed, columns, group_by)
-    )
-    folder = out or Path("studies", f"{checked.name}-{splits.name}")
+    checked = read_plan(plan, Request.of(None, model, o.settings(changes, epochs)).settings, seeds)
+    folder = out or Path("studies", f"{checked.name}-{source_name(data)}")
     with on_devices([] if cluster else all_gpus(device)) as executor:
-        result = api.study(
+        result = convnetlab.study(
             checked,
-            splits,
+            data,
             device=device,
             out=folder,
             executor=executor,
             cluster=cluster,
             report=not no_report,
+            **o.reading(image_size, resize, split_seed, columns, group_by),
         )
     document = result.summary.model_dump(mode="json") | {"variants": result.table()}
     text = f"{result}\n{_saved(folder, no_report=no_report)}"
@@ -256,10 +243,12 @@ def ensemble(
 
 
 app.command(epilog="Example: convnetlab explain runs/photos a.jpg --method gradcam")(
-    probing.explain
+    interpret.explain
 )
-app.command(epilog="Example: convnetlab attack runs/photos photos/ --eps 2/255")(probing.attack)
-app.command(epilog="Example: convnetlab fool runs/photos --target cat --out cat.png")(probing.fool)
+app.command(epilog="Example: convnetlab attack runs/photos photos/ --eps 2/255")(interpret.attack)
+app.command(epilog="Example: convnetlab fool runs/photos --target cat --out cat.png")(
+    interpret.fool
+)
 
 
 @app.command(epilog="Example: convnetlab report runs/photos --open")

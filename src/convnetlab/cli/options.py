@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from convnetlab.errors import InputError
+from convnetlab.utils.errors import InputError
 
 _READING = "Reading the data"
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from convnetlab.caveats import caveats, headline
-from convnetlab.errors import some
+from convnetlab.utils.errors import some
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
@@ -19,17 +18,11 @@ def show(result: Any, text: str, *, as_json: bool) -> None:
     )
 
 
-def scores_text(metrics: Mapping[str, Any], held_out: Mapping[str, Any] | None = None) -> str:
-    first = headline(metrics)
-    low, high = first["interval"]
-    lines = [
-        f"Accuracy {first['accuracy']:.1%} on {first['count']:,} test images "
-        f"(95% interval {low:.1%} to {high:.1%})",
-        *caveats(metrics, held_out),
-        f"Balanced accuracy {first['balanced_accuracy']:.1%}; "
-        f"always naming the commonest class gives {first['majority_baseline']:.1%}",
-    ]
-    return "\n".join(lines)
+def scores_text(metrics: dict[str, Any], held_out: dict[str, Any] | None = None) -> str:
+    from convnetlab.tasks import TASKS
+
+    task = TASKS[metrics["task"]](tuple(metrics["classes"]))
+    return "\n".join(task.describe(metrics, held_out))
 
 
 def predictions_text(predictions: Sequence[Mapping[str, Any]]) -> str:

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from convnetlab.cache import cache_folder
-from convnetlab.errors import InputError
-from convnetlab.files import check_writable, csv_text, unused_path, write_files
+from convnetlab.utils.cache import cache_folder
+from convnetlab.utils.errors import InputError
+from convnetlab.utils.files import check_writable, csv_text, unused_path, write_files
 
 _COLUMNS = ("path", "label", "confidence")
 

@@ -1,16 +1,18 @@
 """Read, decode, label and split."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from typing import get_args
+from typing import Any, NamedTuple, Self, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from convnetlab.data.bulk import Decoded, decode_all
-from convnetlab.data.decoders import (
+from convnetlab.data.chunked import collect, gather_chunks
+from convnetlab.data.decoding.bulk import Decoded, decode_all
+from convnetlab.data.decoding.decoders import (
     ArrayDecoder,
     Decoder,
     FileDecoder,
@@ -20,27 +22,54 @@ from convnetlab.data.decoders import (
 from convnetlab.data.grouping import Clues, Groups, find_groups
 from convnetlab.data.grouping.names import groups_by_pattern
 from convnetlab.data.grouping.sketches import miniatures, stored_sketch
-from convnetlab.data.imagecache import Arranged, ImageCache
-from convnetlab.data.imageformat import MAX_SIDE, ImageFormat, Resize
-from convnetlab.data.imageset import SPLITS, ImageSet, Splits, fingerprints_of
-from convnetlab.data.labels import find_classes, label_positions
-from convnetlab.data.listing import Example, Listing
-from convnetlab.data.mapped import chosen_portions, collect
-from convnetlab.data.sources import Columns, Source, read_source, source_name
+from convnetlab.data.image_cache import Arranged, ImageCache
+from convnetlab.data.image_format import MAX_SIDE, ImageFormat, Resize
+from convnetlab.data.image_set import SPLITS, ImageSet, Splits, hash_pixels
+from convnetlab.data.readers.listing import Example, Listing
+from convnetlab.data.readers.sources import (
+    Columns,
+    DataSource,
+    ReadContext,
+    read_source,
+    source_name,
+)
 from convnetlab.data.splitting import assign_splits, given_splits
-from convnetlab.errors import InputError, some, unknown
-from convnetlab.files import as_path
-from convnetlab.progress import warn
+from convnetlab.tasks import task_for
+from convnetlab.tasks.base import Task
+from convnetlab.utils.deadline import NO_DEADLINE, Deadline
+from convnetlab.utils.errors import InputError, some, unknown
+from convnetlab.utils.files import as_path
+from convnetlab.utils.progress import ProgressCallback
+from convnetlab.utils.terminal import show_bars
+
+logger = logging.getLogger(__name__)
+
+
+class ReadOptions(NamedTuple):
+    """The options of `load_data`, which `fit`, `check` and `study` take too."""
+
+    image_size: int | None = None
+    resize: Resize = "stretch"
+    split_seed: int = 0
+    columns: Columns = None
+    group_by: str | None = None
+
+    @classmethod
+    def split_off(cls, keywords: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
+        """Part keyword arguments into these options and the rest."""
+        own = {key: value for key, value in keywords.items() if key in cls._fields}
+        return cls(**own), {key: value for key, value in keywords.items() if key not in own}
 
 
 def load_data(
-    source: Source | Splits,
+    source: DataSource | Splits,
     *,
     image_size: int | None = None,
     resize: Resize = "stretch",
     split_seed: int = 0,
     columns: Columns = None,
     group_by: str | None = None,
+    progress: ProgressCallback = show_bars,
 ) -> Splits:
     """Read labelled images and split them into training, validation and test sets.
 
@@ -49,32 +78,42 @@ def load_data(
     `resize` method. `columns` names a table's columns, as in `{"label": "Kind"}`. `group_by` is a
     regular expression for the part of a file's name that gives its group.
     """
+    options = ReadOptions(image_size, resize, split_seed, columns, group_by)
+    return load_for_training(source, options, progress)
+
+
+def load_for_training(
+    source: DataSource | Splits,
+    options: ReadOptions,
+    progress: ProgressCallback,
+    deadline: Deadline = NO_DEADLINE,
+) -> Splits:
+    """Load splits, and refuse them if a class lacks training images or the test set is empty."""
     if isinstance(source, Splits):
-        if (image_size, resize, split_seed, columns, group_by) != (None, "stretch", 0, None, None):
+        if options != ReadOptions():
             raise InputError(
                 "This data is loaded already. To read it another way, give its source."
             )
         return source
-    data, _ = load_unchecked(source, image_size, resize, split_seed, columns, group_by)
+    data, _ = load_unchecked(source, options, progress, deadline)
     _check_coverage(data.train, data.test)
     return data
 
 
 def load_unchecked(
-    source: Source,
-    image_size: int | None = None,
-    resize: Resize = "stretch",
-    split_seed: int = 0,
-    columns: Columns = None,
-    group_by: str | None = None,
+    source: DataSource,
+    options: ReadOptions,
+    progress: ProgressCallback = None,
+    deadline: Deadline = NO_DEADLINE,
 ) -> tuple[Splits, Listing]:
-    """As `load_data`, even if the splits are unfit to train on; and what the source lists."""
+    """Load splits even if they are unfit to train on. Also return what the source lists."""
+    image_size, resize, split_seed, columns, group_by = options
     if resize not in get_args(Resize):
         raise unknown("way to resize", resize, get_args(Resize))
     if image_size is not None and not 1 <= image_size <= MAX_SIDE:
         raise InputError(f"The image size must be from 1 to {MAX_SIDE}, not {image_size}.")
-    listing = _read(source, columns, group_by)
-    find_classes(listing.examples, listing.classes)  # refuse before the slow decoding
+    listing = _read(source, ReadContext(columns, progress=progress), group_by)
+    _find_task(listing.examples, listing)  # refuse before the slow decoding
     if isinstance(listing.images, np.ndarray):
         if resize != "stretch":
             raise InputError(f"Resizing by '{resize}' applies to image files, not to arrays.")
@@ -82,20 +121,23 @@ def load_unchecked(
     else:
         place, plan = as_path(str(source)), (listing.examples, listing.classes, split_seed)
         cache = ImageCache(place, (image_size, resize), listing.images, plan)
-        decoder = FileDecoder(place, listing.images, image_size, resize, cache.known)
+        decoder = FileDecoder(
+            place, listing.images, image_size, resize, cache.known, progress, deadline
+        )
         arranged = cache.current or _arrange(listing, decoder, split_seed, cache)
     return _as_splits(listing, arranged, source_name(source)), listing
 
 
 def load_for_scoring(
-    source: Source,
-    classes: tuple[str, ...],
+    source: DataSource,
+    task: Task,
     image_format: ImageFormat,
     columns: Columns,
     group_by: str | None,
+    progress: ProgressCallback,
 ) -> tuple[ImageSet, bool]:
     """The source's own test set, or all of it if it has none; and whether it has one."""
-    listing = _read(source, columns, group_by, classes)
+    listing = _read(source, ReadContext(columns, task.classes, progress), group_by)
     rows = np.flatnonzero(given_splits(listing.examples) == "test").tolist()
     if len(rows):
         images = listing.images
@@ -105,24 +147,26 @@ def load_for_scoring(
         value_range, size = image_format.value_range, image_format.size
         decoded = decode_array(listing.images, value_range, size, adapt=False)
     else:
-        decoded = decode_all(listing.images, image_format)
+        decoded = decode_all(listing.images, image_format, progress=progress)
     examples = [listing.examples[row] for row in _readable(listing, decoded)]
     _skipped(listing, decoded)
-    scored = _labelled(decoded.images, examples, classes)
+    scored = _labelled(decoded.images, examples, task)
     _find_groups(
-        scored, listing, examples, decoded, miniatures_for_scoring(listing.images, decoded)
+        scored,
+        listing,
+        examples,
+        decoded,
+        miniatures_for_scoring(listing.images, decoded, progress),
     )
     return scored, bool(rows)
 
 
-def _read(
-    source: Source, columns: Columns, group_by: str | None, classes: tuple[str, ...] = ()
-) -> Listing:
+def _read(source: DataSource, context: ReadContext, group_by: str | None) -> Listing:
     if group_by is None:
-        return read_source(source, columns, classes)
-    if columns and columns.get("group"):
+        return read_source(source, context)
+    if (columns := context.columns or {}).get("group"):
         raise InputError("Give the groups by a column or by --group-by, not by both.")
-    listing = read_source(source, {**(columns or {}), "group": ""}, classes)
+    listing = read_source(source, context._replace(columns={**columns, "group": ""}))
     if isinstance(listing.images, np.ndarray):
         raise InputError("--group-by reads the names of files, and arrays have none.")
     groups = groups_by_pattern([example.name for example in listing.examples], group_by)
@@ -139,14 +183,14 @@ def _find_groups(
 ) -> Groups:
     """Find copies and groups, and give the images their ids. `small` overrides their miniatures."""
     ids, times = (torch.from_numpy(decoded.traits[name].copy()) for name in ("id", "taken"))
-    if decoded.fingerprints is not None:
-        images.with_ids(fingerprints=decoded.fingerprints)
+    if decoded.pixel_hashes is not None:
+        images.with_ids(pixel_hashes=decoded.pixel_hashes)
     if small is not None:
         images.with_ids(sketches=stored_sketch(small))
     clues = Clues(
         ids,
-        images.fingerprints,
-        images.labels,
+        images.pixel_hashes,
+        images.strata,
         images.classes,
         miniatures(images.images) if small is None else small,
         declared=[example.group for example in examples],
@@ -173,12 +217,12 @@ def _arrange(
     first = decoder.decode(given == "train")
     rows = np.array(_readable(listing, first))
     examples = [listing.examples[row] for row in rows.tolist()]
-    images = _labelled(first.images, examples, find_classes(examples, listing.classes))
+    images = _labelled(first.images, examples, _find_task(examples, listing))
     groups = _find_groups(images, listing, examples, first, decoder.miniatures())
-    splits = assign_splits(given[rows], images.labels, groups, seed)
+    splits = assign_splits(given[rows], images.strata, groups, seed)
     decoded = decoder.decode(np.isin(np.arange(len(given)), rows[splits == "train"]))
     if decoded is not first:
-        images.with_ids(fingerprints=fingerprints_of(decoded.images))
+        images.with_ids(pixel_hashes=hash_pixels(decoded.images))
 
     members = [torch.from_numpy(np.flatnonzero(splits == split)) for split in SPLITS]
     order = torch.cat(members)
@@ -189,15 +233,15 @@ def _arrange(
         {name: column[order] for name, column in images.id_columns().items()},
         groups.description,
     )
-    if cache and (kept := cache.keep(arranged, chosen_portions(decoded.images, order))):
+    if cache and (kept := cache.keep(arranged, gather_chunks(decoded.images, order))):
         return kept
-    pixels = collect(chosen_portions(decoded.images, order), len(order))
+    pixels = collect(gather_chunks(decoded.images, order), len(order))
     return replace(arranged, decoded=replace(arranged.decoded, images=pixels))
 
 
 def _as_splits(listing: Listing, arranged: Arranged, name: str) -> Splits:
     examples = [listing.examples[row] for row in arranged.rows.tolist()]
-    whole = _labelled(arranged.decoded.images, examples, find_classes(examples, listing.classes))
+    whole = _labelled(arranged.decoded.images, examples, _find_task(examples, listing))
     whole.with_ids(**arranged.columns)
     ends = [0, *accumulate(arranged.counts)]
     train, val, test = (whole.take(slice(*bounds)) for bounds in pairwise(ends))
@@ -208,9 +252,14 @@ def _as_splits(listing: Listing, arranged: Arranged, name: str) -> Splits:
     return data
 
 
-def _labelled(images: Tensor, examples: Sequence[Example], classes: tuple[str, ...]) -> ImageSet:
-    labels = label_positions([example.label for example in examples], classes)
-    return ImageSet(images, labels, classes, tuple(example.name for example in examples))
+def _find_task(examples: Sequence[Example], listing: Listing) -> Task:
+    labels = [example.label for example in examples]
+    return task_for(labels).from_labels(labels, listing.classes)
+
+
+def _labelled(images: Tensor, examples: Sequence[Example], task: Task) -> ImageSet:
+    labels = task.encode([example.label for example in examples])
+    return ImageSet(images, labels, task.classes, tuple(e.name for e in examples), type(task))
 
 
 def _readable(listing: Listing, decoded: Decoded) -> list[int]:
@@ -223,7 +272,7 @@ def _readable(listing: Listing, decoded: Decoded) -> list[int]:
 def _skipped(listing: Listing, decoded: Decoded) -> dict[str, str]:
     skipped, reasons = _reasons(listing, decoded)
     if skipped:
-        warn(f"Left out {len(skipped)} of the files: {reasons}.")
+        logger.warning(f"Left out {len(skipped)} of the files: {reasons}.")
     return skipped
 
 
@@ -249,14 +298,16 @@ def _check_coverage(train: ImageSet, test: ImageSet) -> None:
             "only one image, one group or copies of one picture. Add more images."
         )
     if untested := classes_missing_from(test):
-        warn(f"There are no test images of {some(untested)}, so the accuracy says nothing of them.")
+        logger.warning(
+            f"There are no test images of {some(untested)}, so the accuracy says nothing of them."
+        )
 
 
 def _check_groups(pool: Sequence[Example], test: Sequence[Example]) -> None:
     """A split that the user gave is kept, even where it parts a group."""
     learned, tested = ({e.group for e in examples if e.group} for examples in (pool, test))
     if parted := sorted(learned & tested):
-        warn(
+        logger.warning(
             f"The given split has groups both in the test set and outside it: {some(parted)}. "
             "Their test images count as leaks. Without a given split, groups stay whole."
         )

@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from convnetlab.data.chunked import chunks, collect
 from convnetlab.data.grouping.graph import first_rows, nearest
 from convnetlab.data.grouping.sketches import FINE, turned
-from convnetlab.data.imageset import ImageSet, fingerprints_of, hash_rows
-from convnetlab.data.mapped import collect, portions
-from convnetlab.pixels import as_bytes, as_float, with_channels
+from convnetlab.data.image_set import ImageSet, hash_pixels, hash_rows
+from convnetlab.utils.pixels import as_bytes, as_float, with_channels
 
 _WIDTH = (FINE + 1) * (FINE + 2) // 2 - 1
 _NEIGHBOURS, _CROWD, _SAMPLE = 10, 4, 1000
@@ -25,7 +25,7 @@ _no_rows = partial(torch.empty, 0, dtype=torch.int64)
 @dataclass(frozen=True, eq=False)
 class Seen:
     hashes: Tensor = field(default_factory=_no_rows)
-    """The images' ids, fingerprints and subject ids."""
+    """The images' ids, pixel_hashes and subject ids."""
     sketches: Tensor = field(default_factory=lambda: torch.empty(0, _WIDTH, dtype=torch.int8))
     groups: Tensor = field(default_factory=_no_rows)
     """The group of each sketch."""
@@ -36,7 +36,7 @@ class Seen:
 
     @classmethod
     def of(cls, images: ImageSet) -> Self:
-        hashes = torch.cat([images.ids, images.fingerprints, images.subject_ids]).unique()
+        hashes = torch.cat([images.ids, images.pixel_hashes, images.subject_ids]).unique()
         rows = images.sketches.any(1)
         return cls(hashes, images.sketches[rows], images.group_ids[rows])
 
@@ -57,11 +57,11 @@ class Seen:
 
     def holds(self, images: ImageSet, channels: int | None = None) -> Tensor:
         """Mark the very images that it has seen, which had these `channels` if they may differ."""
-        fingerprints = images.fingerprints
+        pixel_hashes = images.pixel_hashes
         if channels and channels != images.images.shape[1]:
-            parts = (with_channels(as_float(part), channels) for part in portions(images.images))
-            fingerprints = fingerprints_of(collect(map(as_bytes, parts), len(images)))
-        return torch.isin(images.ids, self.hashes) | torch.isin(fingerprints, self.hashes)
+            parts = (with_channels(as_float(part), channels) for part in chunks(images.images))
+            pixel_hashes = hash_pixels(collect(map(as_bytes, parts), len(images)))
+        return torch.isin(images.ids, self.hashes) | torch.isin(pixel_hashes, self.hashes)
 
     def recognises(self, images: ImageSet, channels: int | None = None) -> Tensor:
         """Mark the images that it `holds`, their copies, and the others of their groups."""

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from convnetlab.data.grouping import Groups
-from convnetlab.data.imageset import ImageSet
-from convnetlab.data.listing import Example
-from convnetlab.seeding import derive, stream
+from convnetlab.data.image_set import ImageSet
+from convnetlab.data.readers.listing import Example
+from convnetlab.utils.seeding import derive, stream
 
 # The share of the images that is held out, and the count at which more would add little.
 _HELD_OUT = {"test": (0.2, 10_000), "val": (0.1, 2_000)}
@@ -47,13 +47,13 @@ def stratified_subset(
     """A fraction of each class, or at most `per_class` of it. One seed's subsets are nested."""
     if fraction >= 1 and not per_class:
         return images
-    quotas = per_class or (fraction * images.class_counts()).round().clamp_min(1)[images.labels]
+    quotas = per_class or (fraction * images.class_counts()).round().clamp_min(1)[images.strata]
     return images.take(ranks_in_class(images, seed, "subset") < quotas)
 
 
 def ranks_in_class(images: ImageSet, seed: int, purpose: str) -> torch.Tensor:
     """Each image's place in a shuffle of its class."""
-    return ranks_by(torch.randperm(len(images), generator=stream(seed, purpose)), images.labels)
+    return ranks_by(torch.randperm(len(images), generator=stream(seed, purpose)), images.strata)
 
 
 def ranks_by(order: torch.Tensor, kinds: torch.Tensor) -> torch.Tensor:
@@ -67,10 +67,10 @@ def assign_folds(images: ImageSet, count: int, seed: int) -> torch.Tensor:
     groups = images.group_ids
     _, first, places_of_groups = np.unique(groups.numpy(), return_index=True, return_inverse=True)
     order = torch.randperm(len(first), generator=stream(seed, "folds"))
-    places = order[images.labels[first][order].argsort(stable=True)].argsort()
+    places = order[images.strata[first][order].argsort(stable=True)].argsort()
     folds = (places % count)[places_of_groups]
-    present = (images.labels * count + folds).bincount(minlength=len(images.classes) * count)
-    is_alone = (present.view(-1, count) > 0).sum(1)[images.labels] < 2
+    present = (images.strata * count + folds).bincount(minlength=len(images.classes) * count)
+    is_alone = (present.view(-1, count) > 0).sum(1)[images.strata] < 2
     return folds.masked_fill(torch.isin(groups, groups[is_alone]), -1)
 
 

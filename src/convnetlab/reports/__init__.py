@@ -1,49 +1,37 @@
-"""Self-contained HTML pages, drawn from stored results alone."""
+"""Pages and figures, drawn from stored results alone.
 
-import base64
-import hashlib
-from importlib import resources
+Matplotlib is slow to import, so these entry points load the rest of the package on first use.
+"""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from convnetlab.audit import Audit
-from convnetlab.reports import data_page, run_page, study_page
-from convnetlab.run import Results
-from convnetlab.studies.results import Study, in_levels, in_points
+from convnetlab.runs.audit import Audit
+from convnetlab.runs.run import RunResults
+from convnetlab.studies.results import Study
+from convnetlab.utils.files import write_files
 
-
-def page(subject: Results | Study | Audit) -> str:
-    if isinstance(subject, Study):
-        return render("study.html", **study_page.content(subject))
-    if isinstance(subject, Audit):
-        content = data_page.content(subject.findings, subject.pictures)
-        return render("check.html", audit=subject, **content)
-    # The page lets only this script run, so no name in it could ever become code.
-    script = (resources.files(__name__) / "templates" / "explorer.js").read_text("utf-8")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    return render("run.html", script=script, script_digest=digest, **run_page.content(subject))
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-def render(template: str, **content: object) -> str:
-    templates = Environment(
-        loader=PackageLoader(__name__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {
-        "percent": _percent,
-        "number": _number,
-        "points": in_points,
-        "levels": in_levels,
-    }
-    return templates.get_template(template).render(content)
+def write_page(subject: RunResults | Study | Audit, path: Path) -> Path:
+    """Write the self-contained HTML page of a run, a study or a check."""
+    from convnetlab.reports.pages import render_page
+
+    write_files({path: render_page(subject)})
+    return path
 
 
-def _percent(share: float | None, decimals: int = 1) -> str:
-    return "–" if share is None else f"{share:.{decimals}%}"
+class NotebookRenderer:
+    """Draws each `Displayable` result."""
 
+    def figures(self, result: object) -> dict[str, "Figure"]:
+        from convnetlab.reports.notebook import figures_of
 
-def _number(value: float | None, decimals: int = 0) -> str:
-    return "–" if value is None else f"{value:,.{decimals}f}"
+        return figures_of(result)
+
+    def html(self, result: object) -> str:
+        from convnetlab.reports.notebook import html_of
+
+        return html_of(result)

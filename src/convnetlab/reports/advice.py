@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from convnetlab.caveats import headline
-from convnetlab.errors import some
-from convnetlab.findings import FEW_IMAGES, SUSPECTS_IN_A_RUN
-from convnetlab.metrics import confusions
-from convnetlab.run import Results
+from convnetlab.runs.findings import FEW_IMAGES, SUSPECTS_IN_A_RUN
+from convnetlab.runs.run import RunResults
+from convnetlab.tasks.caveats import headline
+from convnetlab.tasks.metrics import confusions
+from convnetlab.tasks.predictions import supports_thresholds
+from convnetlab.utils.errors import some
 
 SURE = 0.9
 """A confidence from which an answer counts as a firm one."""
@@ -23,12 +24,12 @@ class Advice(NamedTuple):
     """Of the page, where the evidence is."""
 
 
-def advise(run: Results) -> list[Advice]:
+def advise(run: RunResults) -> list[Advice]:
     sources = _on_trust, _on_labels, _on_classes, _on_amount, _on_use
     return sorted((piece for source in sources for piece in source(run)), reverse=True)[:3]
 
 
-def _on_trust(run: Results) -> Iterator[Advice]:
+def _on_trust(run: RunResults) -> Iterator[Advice]:
     metrics, first = run.metrics, headline(run.metrics)
     (low, high), count = first["interval"], first["count"]
     if low <= first["majority_baseline"] and first["balanced_accuracy"] < 0.75:
@@ -56,7 +57,7 @@ def _on_trust(run: Results) -> Iterator[Advice]:
         yield Advice((high - low) / 4, title, reason, "classes")
 
 
-def _on_labels(run: Results) -> Iterator[Advice]:
+def _on_labels(run: RunResults) -> Iterator[Advice]:
     found, total = run.record.findings, sum(run.record.data.counts.values())
     if firm := [suspect for suspect in found.training_suspects() if suspect.confidence >= SURE]:
         count = _images(len(firm)) + " or more" * (len(found.suspect_labels) >= SUSPECTS_IN_A_RUN)
@@ -77,13 +78,13 @@ def _on_labels(run: Results) -> Iterator[Advice]:
         )
 
 
-def _on_classes(run: Results) -> Iterator[Advice]:
+def _on_classes(run: RunResults) -> Iterator[Advice]:
     record, evidence = run.record, run.evidence
     tested = [(row["recall"], k) for k, row in enumerate(run.metrics["by_class"]) if row["count"]]
     recall, weakest = min(tested)
     gap = run.metrics["balanced_accuracy"] - recall
     if gap > 0.02 and run.metrics["by_class"][weakest]["count"] >= _FEWEST_TO_JUDGE_A_CLASS:
-        cells = confusions(evidence.test_probabilities.argmax(1), evidence.test_labels)
+        cells = confusions(evidence.test.answers, evidence.test.labels)
         rival = next(answer for truth, answer in cells if truth == weakest != answer)
         reason = (
             f"It is the weakest class: the model finds {recall:.0%} of it, after "
@@ -96,7 +97,7 @@ def _on_classes(run: Results) -> Iterator[Advice]:
         yield Advice(len(small) / len(record.classes) / 4, "Fill the tiny classes", reason, "data")
 
 
-def _on_amount(run: Results) -> Iterator[Advice]:
+def _on_amount(run: RunResults) -> Iterator[Advice]:
     if len(run.history) < 2 or "val_accuracy" not in run.history[-1]:
         return
     before, last = run.history[-2:]
@@ -119,10 +120,10 @@ def _on_amount(run: Results) -> Iterator[Advice]:
         yield Advice(left / 3, "Train for longer", reason, "learning")
 
 
-def _on_use(run: Results) -> Iterator[Advice]:
-    answers = run.evidence.answers()
-    wrong, unsure = ~answers.right, answers.confidence < SURE
-    if answers.support_thresholds() and (wrong & unsure).any() and unsure.double().mean() < 0.5:
+def _on_use(run: RunResults) -> Iterator[Advice]:
+    answers = run.evidence.on_new_images()
+    wrong, unsure = ~answers.is_right, answers.confidence < SURE
+    if supports_thresholds(answers) and (wrong & unsure).any() and unsure.double().mean() < 0.5:
         reason = (
             f"Answers below {SURE:.0%} confidence are {unsure.double().mean():.0%} of the images "
             f"and {unsure[wrong].double().mean():.0%} of the mistakes. The others are "

@@ -4,8 +4,8 @@ from typing import Any
 
 from torch import Tensor
 
-from convnetlab.findings import Findings
-from convnetlab.reports.pictures import compact_url
+from convnetlab.reports.encoding import compact_url
+from convnetlab.runs.findings import Findings
 
 _FAMILIES = 24
 

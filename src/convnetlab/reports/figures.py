@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from convnetlab.calibration import by_threshold, confidence_bins
-from convnetlab.evidence import Answers
-from convnetlab.run import Results
-from convnetlab.stats import accuracy_interval
+from convnetlab.runs.run import RunResults
+from convnetlab.tasks.calibration import by_threshold, confidence_bins
+from convnetlab.tasks.predictions import Predictions, supports_thresholds
+from convnetlab.utils.stats import accuracy_interval
 
 Rows = Sequence[Mapping[str, float]]
 
@@ -37,24 +37,24 @@ def figure_png(figure: Figure, dpi: int = 120) -> bytes:
     return buffer.getvalue()
 
 
-def of_run(run: Results) -> dict[str, Figure]:
-    answers, by_members = run.evidence.answers(), run.metrics.get("by_members")
+def of_run(run: RunResults) -> dict[str, Figure]:
+    answers, by_members = run.evidence.on_new_images(), run.metrics.get("by_members")
     return {
         **{name: learning_curve(run.history, name) for name in ("accuracy", "loss") if run.history},
         **({"members": members_curve(by_members)} if by_members else {}),
         "reliability": reliability_diagram(answers),
-        **({"thresholds": threshold_curve(answers)} if answers.support_thresholds() else {}),
+        **({"thresholds": threshold_curve(answers)} if supports_thresholds(answers) else {}),
     }
 
 
-def reliability_diagram(answers: Answers) -> Figure:
+def reliability_diagram(answers: Predictions) -> Figure:
     figure, axes = new_figure(4.4, 2.9, "Accuracy against confidence")
     bins = confidence_bins(answers.confidence)
     x, y = (
         [c[rows].double().mean().item() for rows in bins]
-        for c in (answers.confidence, answers.right)
+        for c in (answers.confidence, answers.is_right)
     )
-    bounds = (accuracy_interval(answers.right[rows], answers.groups[rows]) for rows in bins)
+    bounds = (accuracy_interval(answers.is_right[rows], answers.groups[rows]) for rows in bins)
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
     axes.vlines(x, *zip(*bounds, strict=True), color=BLUE, alpha=0.35, linewidth=3)
     axes.plot(x, y, "o", color=BLUE, markersize=5)
@@ -64,9 +64,9 @@ def reliability_diagram(answers: Answers) -> Figure:
     return figure
 
 
-def threshold_curve(answers: Answers) -> Figure:
+def threshold_curve(answers: Predictions) -> Figure:
     figure, axes = new_figure(4.4, 2.9, "Accuracy of the surest answers")
-    _, shares, accuracies = by_threshold(answers.confidence, answers.right)
+    _, shares, accuracies = by_threshold(answers.confidence, answers.is_right)
     axes.plot([0, *shares.tolist()], [accuracies[0], *accuracies.tolist()], color=BLUE)
     axes.set(xlabel="share of the images kept", xlim=(0, 1))
     axes.set_ylim(min(0.99, accuracies[shares >= 0.05].min().item()) - 0.005, 1.002)

@@ -7,20 +7,20 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from convnetlab.attacks.campaign import Attack
 from convnetlab.attacks.fooling import Fooling
-from convnetlab.data.imageset import ImageSet
-from convnetlab.files import shortened
-from convnetlab.reports import plates
+from convnetlab.attacks.runner import Attack
+from convnetlab.data.image_set import ImageSet
+from convnetlab.reports import image_plots
+from convnetlab.reports.encoding import enlarged, png
 from convnetlab.reports.figures import figure_png
-from convnetlab.reports.pictures import enlarged, png
+from convnetlab.utils.files import shortened
 
 _EXAMPLES = 8
 
 
 def of_maps(names: Sequence[str], images: Tensor, maps: Tensor, method: str) -> dict[str, bytes]:
     return {
-        f"{stem}-{method}.png": png(enlarged(plates.overlay(image, saliency)))
+        f"{stem}-{method}.png": png(enlarged(image_plots.overlay(image, saliency)))
         for stem, image, saliency in zip(_stems(names), images, maps, strict=True)
     }
 
@@ -36,20 +36,22 @@ def of_attack(images: ImageSet, result: Attack) -> dict[str, bytes]:
 
 
 def fooled_rows(result: Attack) -> list[int]:
-    changed = result.success & (result.logits.argmax(1) != result.clean_logits.argmax(1))
+    task = result.task
+    before, after = task.answer(result.clean_logits), task.answer(result.logits)
+    changed = result.success & ~task.is_right(after, before)
     return changed.nonzero()[:, 0].tolist() or [0]
 
 
 def attack_figure(result: Attack, row: int) -> Figure:
-    chances = torch.stack([result.clean_logits[row], result.logits[row]]).softmax(1)
-    return plates.before_and_after(
+    chances = result.task.activate(torch.stack([result.clean_logits[row], result.logits[row]]))
+    return image_plots.before_and_after(
         result.originals[row], result.images[row], chances, result.classes
     )
 
 
 def fooling_figure(result: Fooling) -> Figure:
-    chances = torch.stack([result.start_logits, result.logits]).softmax(1)
-    return plates.before_and_after(result.start, result.image, chances, result.classes)
+    chances = result.task.activate(torch.stack([result.start_logits, result.logits]))
+    return image_plots.before_and_after(result.start, result.image, chances, result.classes)
 
 
 def of_fooling(result: Fooling) -> tuple[bytes, bytes]:

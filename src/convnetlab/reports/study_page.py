@@ -6,7 +6,7 @@ import tomli_w
 from matplotlib.ticker import MaxNLocator
 
 from convnetlab.reports import figures
-from convnetlab.reports.pictures import figure_url, filter_urls
+from convnetlab.reports.encoding import figure_url, filter_urls
 from convnetlab.studies.results import Study
 
 _MOST_DRAWN = 40

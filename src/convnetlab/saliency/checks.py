@@ -6,11 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from convnetlab.freezing import copy_of
-from convnetlab.gradients.arguments import Classes, as_pixels, classes_to_explain
-from convnetlab.gradients.engine import Engine, class_score
+from convnetlab.models.gradients.arguments import Classes, as_pixels, classes_to_explain
+from convnetlab.models.gradients.engine import GradientEngine, class_score
+from convnetlab.models.modules import copy_of
 from convnetlab.saliency.maps import explain
-from convnetlab.seeding import stream
+from convnetlab.utils.seeding import stream
 
 _POINTS = 11
 
@@ -43,7 +43,7 @@ def check_maps(
 ) -> MapCheck:
     """Test the maps that `explain` gives for the same arguments."""
     pixels = as_pixels(images)
-    engine = Engine(model, pixels)
+    engine = GradientEngine(model, pixels)
     pixels = pixels.to(engine.device)
     classes = classes_to_explain(target, model, engine, pixels)
     maps = explain(model, pixels, classes, method=method, **options)
@@ -55,7 +55,10 @@ def check_maps(
         ranks = order.flatten(1).argsort(descending=True, stable=True).argsort().view_as(order)
         counts = torch.linspace(0, order[0].numel(), _POINTS).round().tolist()
         stages = (end.where(ranks[:, None] < count, start) for count in counts)
-        return [class_score(engine.logits(x).softmax(1), classes).mean().item() for x in stages]
+        return [
+            class_score(engine.task.activate(engine.logits(x)), classes).mean().item()
+            for x in stages
+        ]
 
     return MapCheck(
         deletion=curve(maps, pixels, grey),

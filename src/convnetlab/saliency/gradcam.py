@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from convnetlab.classifier import Classifier, Committee
-from convnetlab.device import repeatable
-from convnetlab.errors import InputError, unknown
-from convnetlab.gradients.engine import Engine, class_score
-from convnetlab.pixels import Size, size_of
+from convnetlab.models.classifier import Classifier, Ensemble
+from convnetlab.models.gradients.engine import GradientEngine, class_score
+from convnetlab.utils.device import repeatable
+from convnetlab.utils.errors import InputError, unknown
+from convnetlab.utils.pixels import Size, size_of
 
 
 class _Output(NamedTuple):
@@ -25,7 +25,7 @@ class _Output(NamedTuple):
 
 
 @repeatable()
-def gradcam(engine: Engine, pixels: Tensor, classes: Tensor, *, layer: str = "") -> Tensor:
+def gradcam(engine: GradientEngine, pixels: Tensor, classes: Tensor, *, layer: str = "") -> Tensor:
     """`layer` is a name from `named_modules`. An ensemble's map is the mean of its members'."""
     layers = dict(engine.model.named_modules())
     if layer and layer not in layers:
@@ -44,7 +44,7 @@ def _of_model(
     with torch.enable_grad():
         inputs = pixels.detach().requires_grad_()
         view = model.views(inputs)[0]
-    if isinstance(model.net, Committee):
+    if isinstance(model.net, Ensemble):
         maps = torch.stack([_of_model(m, view.detach(), classes, of_net) for m in model.net]).mean(
             0
         )

@@ -9,15 +9,16 @@ import torch
 from numpy.polynomial.legendre import leggauss
 from torch import Tensor, nn
 
-from convnetlab import progress
-from convnetlab.augment import each
-from convnetlab.errors import InputError, unknown
-from convnetlab.gradients.arguments import Classes, as_pixels, class_names, classes_to_explain
-from convnetlab.gradients.engine import Engine, class_score, log_odds_against
-from convnetlab.notebook import Displayable
-from convnetlab.pixels import size_of
+from convnetlab.data.transforms import each
+from convnetlab.models.gradients.arguments import Classes, as_pixels, classes_to_explain
+from convnetlab.models.gradients.engine import GradientEngine, class_score
 from convnetlab.saliency.gradcam import gradcam
-from convnetlab.seeding import stream
+from convnetlab.utils.display import Displayable
+from convnetlab.utils.errors import InputError, unknown
+from convnetlab.utils.pixels import size_of
+from convnetlab.utils.progress import ProgressCallback, track
+from convnetlab.utils.seeding import stream
+from convnetlab.utils.terminal import show_bars
 
 
 class Maps(Tensor, Displayable):
@@ -35,20 +36,20 @@ class Maps(Tensor, Displayable):
         return self.clone()
 
 
-def gradient(engine: Engine, pixels: Tensor, classes: Tensor) -> Tensor:
+def gradient(engine: GradientEngine, pixels: Tensor, classes: Tensor) -> Tensor:
     """The class score's gradient, largest over the channels (Simonyan et al. 2014)."""
     return engine.gradient(pixels, class_score, classes)[1].abs().amax(1)
 
 
-def loss(engine: Engine, pixels: Tensor, classes: Tensor) -> Tensor:
+def loss(engine: GradientEngine, pixels: Tensor, classes: Tensor) -> Tensor:
     """The same for the cross-entropy. Beyond a confidence of 99.9% it fades no further."""
-    logits, slopes = engine.gradient(pixels, log_odds_against, classes)
-    doubt = log_odds_against(logits, classes).sigmoid().clamp_min(1e-3)
+    logits, slopes = engine.gradient(pixels, engine.task.log_odds_against, classes)
+    doubt = engine.task.log_odds_against(logits, classes).sigmoid().clamp_min(1e-3)
     return (each(doubt) * slopes).abs().amax(1)
 
 
 def smoothgrad(
-    engine: Engine,
+    engine: GradientEngine,
     pixels: Tensor,
     classes: Tensor,
     *,
@@ -67,7 +68,7 @@ def smoothgrad(
 
 
 def integrated(
-    engine: Engine, pixels: Tensor, classes: Tensor, *, steps: int = 32, fill: float = 0.0
+    engine: GradientEngine, pixels: Tensor, classes: Tensor, *, steps: int = 32, fill: float = 0.0
 ) -> Tensor:
     """Each pixel's part in the score's rise from a plain image (Sundararajan et al. 2017)."""
     places, weights = (each(torch.from_numpy(values).to(pixels)) for values in leggauss(steps))
@@ -79,7 +80,7 @@ def integrated(
 
 
 def occlusion(
-    engine: Engine,
+    engine: GradientEngine,
     pixels: Tensor,
     classes: Tensor,
     *,
@@ -129,22 +130,23 @@ def explain(
     target: Classes = None,
     *,
     method: str = "gradient",
+    progress: ProgressCallback = show_bars,
     **options: Any,
 ) -> Maps:
     """Maps (N, H, W) of the evidence for `target`, by default for the model's own answer."""
     check_method(method, options)
     pixels = as_pixels(images)
-    engine, home = Engine(model, pixels, fold="layer" not in options), pixels.device
+    engine, home = GradientEngine(model, pixels, fold="layer" not in options), pixels.device
     pixels = pixels.to(engine.device)
     classes = classes_to_explain(target, model, engine, pixels)
     maps = []
-    with progress.bar("Explaining", len(pixels)) as advance:
+    with track(progress, "Explaining", len(pixels)) as advance:
         for rows in torch.arange(len(pixels)).split(4 * engine.batch_size):
             maps.append(METHODS[method](engine, pixels[rows], classes[rows], **options))
             advance(len(rows))
     result, names = (
         torch.cat(maps).contiguous().to(home).as_subclass(Maps),
-        class_names(model, engine),
+        engine.task.classes,
     )
     result.images, result.titles = pixels.to(home), [names[k] for k in classes.tolist()]
     return result
@@ -166,7 +168,7 @@ def check_method(method: str, options: dict[str, Any]) -> None:
             raise InputError(f"Cannot use {name} = {value!r}. Its default is {defaults[name]!r}.")
 
 
-def _slopes(engine: Engine, copies: Tensor, own_class: Tensor) -> Tensor:
+def _slopes(engine: GradientEngine, copies: Tensor, own_class: Tensor) -> Tensor:
     return engine.gradient(copies, class_score, own_class.expand(len(copies)))[1]
 
 

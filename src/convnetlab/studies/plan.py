@@ -9,11 +9,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PositiveInt
 
-from convnetlab.attacks.budget import read_eps
-from convnetlab.errors import InputError, unknown
-from convnetlab.files import StrPath
-from convnetlab.recipe import Recipe, Table, built_in_names, merge, read_recipe, read_toml, validate
-from convnetlab.settings import Settings
+from convnetlab.attacks.norm_balls import read_eps
+from convnetlab.training.recipe import Recipe, merge, read_recipe
+from convnetlab.utils.errors import InputError, unknown
+from convnetlab.utils.files import StrPath
+from convnetlab.utils.settings import Settings, Table, validate
+from convnetlab.utils.toml_files import built_in_names, read_toml
 
 ENSEMBLE = "ensemble"
 MAX_VARIANTS = 1000

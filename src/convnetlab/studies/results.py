@@ -1,5 +1,6 @@
 """What a study found, and the files that store it."""
 
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,13 +8,14 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from convnetlab import progress
-from convnetlab.caveats import FEW
-from convnetlab.errors import InputError
-from convnetlab.files import csv_text, unused_path, write_files
-from convnetlab.notebook import Displayable
-from convnetlab.run import FORMAT_VERSION, read_versioned
-from convnetlab.settings import Settings
+from convnetlab.runs.record import FORMAT_VERSION, read_versioned
+from convnetlab.tasks.caveats import FEW
+from convnetlab.utils.display import Displayable
+from convnetlab.utils.errors import InputError
+from convnetlab.utils.files import csv_text, unused_path, write_files
+from convnetlab.utils.settings import Settings
+
+logger = logging.getLogger(__name__)
 
 SUMMARY, TABLE = "study.json", "study.csv"
 
@@ -105,7 +107,7 @@ class Study(Displayable):
         table = folder / TABLE
         if table.exists() and not _is_as_written(table, folder):
             kept = table.rename(unused_path(table.with_stem("study-edited")))
-            progress.warn(f"{table} had been changed, so it is kept as {kept.name}.")
+            logger.warning(f"{table} had been changed, so it is kept as {kept.name}.")
         write_files({table: self.table_text(), folder / SUMMARY: self.summary.model_dump_json()})
         self.path = folder
 

@@ -1,23 +1,26 @@
 """Running a study's trials: those that are not yet on the shelf."""
 
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, as_completed
 from dataclasses import replace
 from pathlib import Path
 
-from convnetlab import progress
-from convnetlab.conditions import Conditions
-from convnetlab.data.imageset import Splits
-from convnetlab.destination import claim
-from convnetlab.errors import InputError, TooLargeError
-from convnetlab.files import check_writable, holds_files
-from convnetlab.recipe import Recipe
+from convnetlab.data.image_set import Splits
+from convnetlab.runs.folder import claim
 from convnetlab.studies.plan import Plan
 from convnetlab.studies.results import Study
 from convnetlab.studies.summary import summarise
-from convnetlab.studies.timing import in_words, rehearse
-from convnetlab.studies.trial import Job, Shelf, Trial, run_trial
+from convnetlab.studies.timing import estimate_time, in_words
+from convnetlab.studies.trial import Job, Trial, TrialCache, run_trial
+from convnetlab.training.context import RunContext
+from convnetlab.training.recipe import Recipe
+from convnetlab.utils.errors import InputError, TooLargeError
+from convnetlab.utils.files import check_writable, holds_files
+from convnetlab.utils.progress import track
+
+logger = logging.getLogger(__name__)
 
 TRIALS = "convnetlab-trials"  # also marks the folder as a study's own
 
@@ -29,16 +32,16 @@ def check_study_folder(folder: Path) -> None:
 
 
 def run_study(
-    plan: Plan, data: Splits, conditions: Conditions, folder: Path | None, executor: Executor | None
+    plan: Plan, data: Splits, context: RunContext, folder: Path | None, executor: Executor | None
 ) -> Study:
     if folder is None:
-        return _run(plan, data, conditions, None, executor)
+        return _run(plan, data, context, None, executor)
     check_study_folder(folder)
     with claim(folder) as checkpoints:
         # An executor's workers may be on other machines, so their runs start afresh.
-        conditions = conditions if executor else replace(conditions, checkpoints=checkpoints)
+        context = context if executor else replace(context, checkpoints=checkpoints)
         study = _run(
-            plan, data, conditions, Shelf(folder / TRIALS, data, conditions.module), executor
+            plan, data, context, TrialCache(folder / TRIALS, data, context.module), executor
         )
         (folder / TRIALS).mkdir(exist_ok=True)
         study.save(folder)
@@ -46,7 +49,11 @@ def run_study(
 
 
 def _run(
-    plan: Plan, data: Splits, conditions: Conditions, shelf: Shelf | None, executor: Executor | None
+    plan: Plan,
+    data: Splits,
+    context: RunContext,
+    shelf: TrialCache | None,
+    executor: Executor | None,
 ) -> Study:
     jobs = {
         (variant, repeat): Job(recipe, plan.seed(variant, repeat), plan.budgets)
@@ -60,25 +67,25 @@ def _run(
     refused: dict[Recipe, str] = {}
     for recipe in dict.fromkeys(job.recipe for job in waiting):
         try:
-            seconds[recipe] = rehearse(recipe, data, replace(conditions, checkpoints=None))
+            seconds[recipe] = estimate_time(recipe, data, replace(context, checkpoints=None))
         except TooLargeError as error:
             refused[recipe] = str(error)
     waiting = [job for job in waiting if job.recipe not in refused]
     expected = sum(seconds[job.recipe] for job in waiting)
     kept = f", {len(trials)} of them already done" if trials else ""
-    where = "of work in all" if executor else f"on {conditions.hardware}"
-    progress.say(
+    where = "of work in all" if executor else f"on {context.hardware}"
+    logger.info(
         f"{len(plan.variants)} variants × {plan.seeds} seeds: {len(jobs)} runs{kept}. "
         f"Expect about {in_words(expected)} {where}."
     )
 
-    with progress.bar("Study", expected) as advance:
-        for job, trial in _as_they_finish(waiting, data, conditions, executor):
+    with track(context.progress, "Study", expected) as advance:
+        for job, trial in _as_they_finish(waiting, data, context, executor):
             trials[job] = trial
             if shelf:
                 shelf.put(job, trial)
-            if conditions.checkpoints:
-                shutil.rmtree(conditions.checkpoints / job.digest(), ignore_errors=True)
+            if context.checkpoints:
+                shutil.rmtree(context.checkpoints / job.digest(), ignore_errors=True)
             advance(seconds[job.recipe])
 
     outcomes = {
@@ -89,12 +96,13 @@ def _run(
 
 
 def _as_they_finish(
-    jobs: Sequence[Job], data: Splits, conditions: Conditions, executor: Executor | None
+    jobs: Sequence[Job], data: Splits, context: RunContext, executor: Executor | None
 ) -> Iterator[tuple[Job, Trial]]:
     if executor is None:
-        yield from ((job, run_trial(job, data, conditions)) for job in jobs)
+        yield from ((job, run_trial(job, data, context)) for job in jobs)
         return
-    futures = {executor.submit(run_trial, job, data, conditions): job for job in jobs}
+    context = replace(context, progress=None)  # a callback may not survive pickling
+    futures = {executor.submit(run_trial, job, data, context): job for job in jobs}
     try:
         for future in as_completed(futures):
             yield futures[future], future.result()

@@ -7,15 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convnetlab.data.imageset import Splits
-from convnetlab.ensembles import accuracy_by_members
-from convnetlab.metrics import mean_rows
-from convnetlab.recipe import Recipe
-from convnetlab.run import library_versions
-from convnetlab.stats import effect_interval
+from convnetlab.data.image_set import ImageSet, Splits
+from convnetlab.runs.record import library_versions
 from convnetlab.studies.plan import ENSEMBLE, Plan
 from convnetlab.studies.results import Study, Summary, Variant, Verdict
 from convnetlab.studies.trial import Trial, attacked
+from convnetlab.training.ensemble import accuracy_by_members
+from convnetlab.training.history import mean_rows
+from convnetlab.training.recipe import Recipe
+from convnetlab.utils.stats import effect_interval
 
 Outcome = Sequence[Trial] | str
 """A trial for each seed, or the reason why the variant was refused."""
@@ -33,17 +33,17 @@ def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Stud
     by_members: list[dict[str, float]] = []
     if plan.ensemble and finished:
         by_seed = torch.stack(list(test.values()), 1)
-        by_members = mean_rows([accuracy_by_members(each, data.test.labels) for each in by_seed])
+        by_members = mean_rows(
+            [accuracy_by_members(data.task, each, data.test.labels) for each in by_seed]
+        )
         facts[ENSEMBLE] = _ensemble_facts([facts[name] for name in finished])
         test[ENSEMBLE], val[ENSEMBLE] = by_seed.mean(1), torch.stack(list(val.values())).mean(0)
 
-    right = {name: (values.argmax(2) == data.test.labels).double() for name, values in test.items()}
+    right = {name: _is_right(values, data.test) for name, values in test.items()}
     for name in right:
         facts[name] |= _comparison(name, plan.baseline, right, data.test.group_ids, len(facts) - 1)
         if len(data.val):
-            facts[name]["val_accuracy"] = (
-                (val[name].argmax(2) == data.val.labels).double().mean().item()
-            )
+            facts[name]["val_accuracy"] = _is_right(val[name], data.val).mean().item()
     for place, eps in enumerate(plan.budgets):
         standing = {
             name: torch.tensor([trial.facts["standing"][place] for trial in trials]).double()
@@ -73,6 +73,11 @@ def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Stud
 
 def verdict_of(interval: tuple[float, float]) -> Verdict:
     return "helps" if interval[0] > 0 else "hurts" if interval[1] < 0 else "no clear effect"
+
+
+def _is_right(outputs: Tensor, images: ImageSet) -> Tensor:
+    """Score outputs (seeds, images, classes) as ones and zeros."""
+    return images.task.is_right(images.task.decide(outputs), images.labels).double()
 
 
 def _comparison(

@@ -4,31 +4,31 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
 import torch
 
-from convnetlab import progress
-from convnetlab.conditions import Conditions
-from convnetlab.data.imageset import Splits
-from convnetlab.errors import DivergedError
-from convnetlab.learn import prepare
-from convnetlab.recipe import Recipe
-from convnetlab.train.loop import CHECKS, train
-from convnetlab.train.monitor import TRAINING_IMAGES_CHECKED
+from convnetlab.data.image_set import Splits
+from convnetlab.runs.provenance import with_sources
+from convnetlab.training.context import RunContext
+from convnetlab.training.fit_model import build_model
+from convnetlab.training.loop import CHECKS, train
+from convnetlab.training.monitor import TRAINING_IMAGES_CHECKED
+from convnetlab.training.recipe import Recipe
+from convnetlab.utils.errors import DivergedError
 
 _FEW, _MORE = 2, 10
 
 
-def rehearse(recipe: Recipe, data: Splits, conditions: Conditions) -> float:
+def estimate_time(recipe: Recipe, data: Splits, context: RunContext) -> float:
     """The seconds to expect. A recipe that cannot run on this data raises its error here."""
-    images, training = recipe.sample.of(data.train, seed=0), recipe.training
+    images, training = recipe.data.subset(data.train, seed=0), recipe.training
     batch = images.take(slice(training.schedule.batch_size if training else 16))
-    _, model = prepare(recipe, replace(data, train=batch), conditions)
-    predicting = min(_seconds(partial(model.sweep, model, batch.images)) for _ in range(2))
+    context = replace(with_sources(context, [recipe]), progress=None)
+    _, model = build_model(recipe, replace(data, train=batch), context)
+    predicting = min(model.predictor().seconds_per_image(batch.images) for _ in range(2))
     predictions = len(data.val) + len(data.test)
     if not training:
-        return predicting / len(batch) * (len(images) + predictions)
+        return predicting * (len(images) + predictions)
 
     def steps(count: int) -> float:
         schedule = training.schedule.model_copy(update={"steps": count, "patience": 0})
@@ -36,9 +36,9 @@ def rehearse(recipe: Recipe, data: Splits, conditions: Conditions) -> float:
             torch.arange(max(2, _MORE * len(batch) // training.copies)) % len(batch)
         )
         brief = replace(training, schedule=schedule)
-        with progress.quiet(), suppress(DivergedError):
+        with suppress(DivergedError):
             return _seconds(
-                lambda: train(model, brief, replace(data, train=examples, val=batch), conditions)
+                lambda: train(model, brief, replace(data, train=examples, val=batch), context)
             )
         return 0
 
@@ -46,7 +46,7 @@ def rehearse(recipe: Recipe, data: Splits, conditions: Conditions) -> float:
     per_step = max(0, steps(_MORE) - steps(_FEW)) / (_MORE - _FEW)
     total = training.schedule.total_steps(len(images) * training.copies)
     predictions += CHECKS * (len(data.val) + min(len(images), TRAINING_IMAGES_CHECKED))
-    return (per_step * total + predicting / len(batch) * predictions) * (1 + recipe.sample.folds)
+    return (per_step * total + predicting * predictions) * (1 + recipe.data.folds)
 
 
 def in_words(seconds: float) -> str:

@@ -11,20 +11,21 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from convnetlab.attacks.campaign import robustness_curve
-from convnetlab.conditions import Conditions
-from convnetlab.data.imageset import ImageSet, Splits
-from convnetlab.destination import WEIGHTS
-from convnetlab.errors import DivergedError
-from convnetlab.files import as_path, write_files
-from convnetlab.fitting import examine
-from convnetlab.learn import learn
-from convnetlab.nets.custom import UsersModel, UsersNet
-from convnetlab.nets.parameters import digest_of, first_convolution
-from convnetlab.nets.sources import EarlierRun
-from convnetlab.recipe import Recipe
-from convnetlab.seeding import global_stream
-from convnetlab.tensorfiles import UNREADABLE, read_tensors, tensor_bytes
+from convnetlab.attacks.runner import robustness_curve
+from convnetlab.data.image_set import ImageSet, Splits
+from convnetlab.models.backbones.earlier_run import RunBackbone
+from convnetlab.models.modules import digest_of, first_convolution
+from convnetlab.models.nets.custom import CustomModel, CustomNet
+from convnetlab.runs.folder import WEIGHTS
+from convnetlab.runs.provenance import with_sources
+from convnetlab.tasks.predictions import find_rows
+from convnetlab.training.context import RunContext
+from convnetlab.training.fit_model import fit_model
+from convnetlab.training.recipe import Recipe
+from convnetlab.utils.errors import DivergedError
+from convnetlab.utils.files import as_path, write_files
+from convnetlab.utils.seeding import global_stream
+from convnetlab.utils.tensor_files import UNREADABLE, read_tensors, tensor_bytes
 
 _FILTERS_KEPT = 32
 _IMAGES_ATTACKED = 500
@@ -49,26 +50,30 @@ class Trial:
     val_probabilities: Tensor = field(default_factory=lambda: torch.empty(0))
 
 
-def run_trial(job: Job, data: Splits, conditions: Conditions) -> Trial:
+def run_trial(job: Job, data: Splits, context: RunContext) -> Trial:
     """Depends on nothing but its arguments, so any executor can run it anywhere."""
-    checkpoints = conditions.checkpoints and conditions.checkpoints / job.digest()
+    checkpoints = context.checkpoints and context.checkpoints / job.digest()
     try:
-        learned = learn(
-            job.recipe, data, replace(conditions, seed=job.seed, checkpoints=checkpoints)
+        context = replace(
+            with_sources(context, [job.recipe]), seed=job.seed, checkpoints=checkpoints
         )
+        result = fit_model(job.recipe, data, context)
     except DivergedError as error:
         return Trial({"problem": str(error)})
-    probabilities, cost = examine(learned, data.test)
-    layer = first_convolution(learned.model)
+    test, cost = result.predict(data.test, context), result.measure_cost(data.test)
+    layer = first_convolution(result.model)
     filters = (
         layer.weight[:_FILTERS_KEPT].cpu().double().round(decimals=3).tolist() if layer else []
     )
-    facts = {"history": learned.history, "cost": cost, "filters": filters}
+    facts = {"history": result.history, "cost": cost, "filters": filters}
     if job.budgets:
         sample = attacked(data)
-        standing, _ = robustness_curve(learned.model, sample.images, sample.labels, job.budgets)
+        standing, _ = robustness_curve(result.model, sample.images, sample.labels, job.budgets)
         facts["standing"] = standing.int().tolist()
-    return Trial(facts, probabilities, learned.val_probabilities(data))
+    rows = find_rows(data.pool.ids, result.held_out.ids)[len(data.train) :]
+    val = torch.full((len(rows), len(data.classes)), data.task.chance)  # for any not held out
+    val[rows >= 0] = result.held_out.outputs[rows[rows >= 0]]
+    return Trial(facts, test.outputs, val)
 
 
 def attacked(data: Splits) -> ImageSet:
@@ -76,13 +81,13 @@ def attacked(data: Splits) -> ImageSet:
     return data.test.sample(_IMAGES_ATTACKED, 0, "attacked")
 
 
-class Shelf:
+class TrialCache:
     """Finished trials, each filed under a digest of all that went into it."""
 
-    def __init__(self, folder: Path, data: Splits, module: UsersModel | None) -> None:
+    def __init__(self, folder: Path, data: Splits, module: CustomModel | None) -> None:
         self.folder = folder
         with global_stream(0, "initialisation"):
-            net = UsersNet(module) if module else nn.Identity()
+            net = CustomNet(module) if module else nn.Identity()
         self._digest = hashlib.sha256(digest_of(net, version("convnetlab"), data.digest()).encode())
 
     def get(self, job: Job) -> Trial | None:
@@ -100,7 +105,7 @@ class Shelf:
         digest, settings = self._digest.copy(), job.recipe.settings()
         digest.update(job.digest().encode())
         net = job.recipe.net
-        source = str(as_path(net.folder) / WEIGHTS) if isinstance(net, EarlierRun) else None
+        source = str(as_path(net.folder) / WEIGHTS) if isinstance(net, RunBackbone) else None
         for name in (settings.get("filters"), settings.get("weights"), source):
             if isinstance(name, str) and as_path(name).is_file():
                 digest.update(as_path(name).read_bytes())

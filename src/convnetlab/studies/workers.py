@@ -1,5 +1,6 @@
 """Executors for a study's runs that send the data to each worker once."""
 
+import logging
 import multiprocessing
 import pickle
 import warnings
@@ -11,14 +12,15 @@ from typing import Any
 
 import torch
 
-from convnetlab import progress
-from convnetlab.conditions import Conditions
-from convnetlab.data.imageset import Splits
-from convnetlab.device import Hardware
-from convnetlab.errors import InputError
+from convnetlab.data.image_set import Splits
 from convnetlab.studies.trial import Job, Trial
+from convnetlab.training.context import RunContext
+from convnetlab.utils.device import Hardware
+from convnetlab.utils.errors import InputError
 
-Work = Callable[[Job, Splits, Conditions], Trial]
+logger = logging.getLogger(__name__)
+
+Work = Callable[[Job, Splits, RunContext], Trial]
 
 _SECONDS_TO_CONNECT = 10
 _this_worker: dict[str, Any] = {}
@@ -39,7 +41,7 @@ def on_cluster(address: str, device: str) -> Iterator[Executor]:
         ) from error
     with client:
         if not client.nthreads():
-            progress.say(f"Waiting for a worker to join {address}.")
+            logger.info(f"Waiting for a worker to join {address}.")
             client.wait_for_workers(1)
         yield _Cluster(client, device)
 
@@ -65,10 +67,10 @@ class _Cluster(Executor):
         self._executor = client.get_executor(pure=False)
 
     def submit(self, work: Any, /, *arguments: Any, **_: Any) -> Future[Any]:
-        job, data, conditions = arguments
+        job, data, context = arguments
         if self._data is None:
             self._data = self._share(data)
-        return self._executor.submit(_on_device, work, job, self._data, conditions, self._device)
+        return self._executor.submit(_on_device, work, job, self._data, context, self._device)
 
     def _share(self, data: Splits) -> Any:
         """Send the data to every worker, as the result of a task.
@@ -89,7 +91,7 @@ class _Processes(Executor):
         self._pool: ProcessPoolExecutor | None = None
 
     def submit(self, work: Any, /, *arguments: Any, **_: Any) -> Future[Any]:
-        job, data, conditions = arguments
+        job, data, context = arguments
         if self._pool is None:
             context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
             self._free = context.SimpleQueue()
@@ -98,7 +100,7 @@ class _Processes(Executor):
             threads = max(1, torch.get_num_threads() // len(self._devices))
             start = self._free, pickle.dumps(data), threads
             self._pool = ProcessPoolExecutor(len(self._devices), context, _settle_in, start)
-        return self._pool.submit(_in_this_worker, work, job, conditions)
+        return self._pool.submit(_in_this_worker, work, job, context)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         if self._pool:
@@ -110,10 +112,10 @@ def _settle_in(free_devices: Any, data: bytes, threads: int) -> None:
     _this_worker.update(device=free_devices.get(), data=pickle.loads(data))
 
 
-def _in_this_worker(work: Work, job: Job, conditions: Conditions) -> Trial:
-    return _on_device(work, job, _this_worker["data"], conditions, _this_worker["device"])
+def _in_this_worker(work: Work, job: Job, context: RunContext) -> Trial:
+    return _on_device(work, job, _this_worker["data"], context, _this_worker["device"])
 
 
-def _on_device(work: Work, job: Job, data: Splits, conditions: Conditions, device: str) -> Trial:
+def _on_device(work: Work, job: Job, data: Splits, context: RunContext, device: str) -> Trial:
     """The worker's hardware may differ from that of the machine that asks."""
-    return work(job, data, replace(conditions, hardware=Hardware.choose(device)))
+    return work(job, data, replace(context, hardware=Hardware.choose(device)))

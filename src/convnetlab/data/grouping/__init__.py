@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from convnetlab.data.chunked import collect, gather_chunks
 from convnetlab.data.grouping.clusters import cluster_links
 from convnetlab.data.grouping.copies import copy_links
 from convnetlab.data.grouping.graph import (
@@ -25,9 +26,8 @@ from convnetlab.data.grouping.names import (
 )
 from convnetlab.data.grouping.sequences import links_by_name_order, links_by_time
 from convnetlab.data.grouping.sketches import SMALLEST_SIDE, sketch
-from convnetlab.data.mapped import chosen_portions, collect
-from convnetlab.errors import some
-from convnetlab.pixels import size_of
+from convnetlab.utils.errors import some
+from convnetlab.utils.pixels import size_of
 
 _NEIGHBOURS = 7
 _MOST_OF_A_CLASS = 0.8
@@ -42,7 +42,7 @@ class Clues:
     """What is known of each image that could tie it to others."""
 
     ids: Tensor
-    fingerprints: Tensor
+    pixel_hashes: Tensor
     labels: Tensor
     classes: Sequence[str]
     miniatures: Tensor
@@ -69,7 +69,7 @@ def find_groups(clues: Clues) -> Groups:
     """Tie together copies and declared groups or, if none are declared, bursts and tracks too."""
     count, originals = len(clues.ids), roboflow_originals(clues.files)
     marked = links_by_key(originals, clues.labels.tolist())  # two classes may each have a 1.jpg
-    copies = torch.cat([links_between_equal(clues.fingerprints), marked])
+    copies = torch.cat([links_between_equal(clues.pixel_hashes), marked])
     ties, scenes = {"the groups that you gave": links_by_key(clues.declared)}, list[int]()
     if min(size_of(clues.miniatures)) >= SMALLEST_SIDE:
         found, scenes = _by_likeness(clues)
@@ -95,8 +95,8 @@ def _by_likeness(clues: Clues) -> tuple[dict[str, Tensor], list[int]]:
     """Links between alike images, by their reason; and the classes that are one scene each."""
     # One of each set of exact copies is enough. Sorted by id, their given order plays no part.
     rows = clues.ids.argsort(stable=True)
-    rows = rows[first_rows(clues.fingerprints[rows]) == torch.arange(len(rows))]
-    images, labels = collect(chosen_portions(clues.miniatures, rows), len(rows)), clues.labels[rows]
+    rows = rows[first_rows(clues.pixel_hashes[rows]) == torch.arange(len(rows))]
+    images, labels = collect(gather_chunks(clues.miniatures, rows), len(rows)), clues.labels[rows]
     sketches = sketch(images)
     similarities, neighbours = (t[:, 1:] for t in nearest(sketches, sketches, 1 + _NEIGHBOURS))
     found = {_COPIES: copy_links(images, sketches, (similarities, neighbours))}

@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from convnetlab.data.chunked import chunks, collect, gather
 from convnetlab.data.grouping.sketches import IDENTITY, grey
-from convnetlab.data.mapped import collect, gather, portions
-from convnetlab.pixels import resize
+from convnetlab.utils.pixels import resize
 
 _LEAST_OVERLAP = 0.45
 _MOST_STRETCH = 1.8
@@ -74,11 +74,11 @@ def without_fill(images: Tensor) -> Tensor:
 
     Where nearly all images have black, it is their background, and stays.
     """
-    shares = torch.cat([_black(part).mean((1, 2, 3)) for part in portions(images)])
+    shares = torch.cat([_black(part).mean((1, 2, 3)) for part in chunks(images)])
     rows = ((shares > 0.02) & (shares < 0.4)).nonzero()[:, 0]
     if not len(rows) or np.quantile(shares, 0.2) > 0.02:
         return images
-    painted = collect(portions(images), len(images))
+    painted = collect(chunks(images), len(images))
     for some in rows.split(1024):
         own = gather(images, some)
         is_kept = F.max_pool2d(_black(own), 3, 1, 1) == 0

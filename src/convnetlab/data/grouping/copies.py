@@ -10,15 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from convnetlab.data.grouping.alignment import (
-    align,
-    edge_similarity,
-    grains_differ,
-    without_fill,
-)
+from convnetlab.data.chunked import gather
+from convnetlab.data.grouping.alignment import align, edge_similarity, grains_differ, without_fill
 from convnetlab.data.grouping.graph import NO_LINKS, components, nearest
 from convnetlab.data.grouping.sketches import IDENTITY, SIDE, TURNS, mirrored, sketch, view
-from convnetlab.data.mapped import gather
 
 _PLACES = -0.75, 0, 0.75
 _CROPS = torch.stack(

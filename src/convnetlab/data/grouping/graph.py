@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convnetlab.seeding import stream
+from convnetlab.utils.seeding import stream
 
 _MOST_COMPARED_IN_FULL = 2**24
 _CELL, _LARGEST_CELL = 128, 2048

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from convnetlab.data.mapped import gather
+from convnetlab.data.chunked import gather
 
 _RIVALS = 63
 _QUANTILES = 0.1, 0.5, 0.9

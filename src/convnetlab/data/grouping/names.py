@@ -1,6 +1,7 @@
 """Groups that file names give: by the user's pattern, by Roboflow's marks, or by a shared start."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from convnetlab.data.grouping.graph import NO_LINKS, components, first_rows, links_between_equal
 from convnetlab.data.grouping.likeness import Likeness, is_beyond_chance
-from convnetlab.errors import InputError, some
-from convnetlab.progress import warn
+from convnetlab.utils.errors import InputError, some
+
+logger = logging.getLogger(__name__)
 
 _ROBOFLOW = re.compile(r"([^/]+)\.rf\.[0-9a-zA-Z]{16,}\.\w+$")
 _WORD = re.compile(r"\d+|[^\W\d_]+")
@@ -36,7 +38,9 @@ def groups_by_pattern(names: Sequence[str], group_by: str) -> list[str | None]:
     if len(unmatched) == len(names):
         raise InputError(f"--group-by '{pattern.pattern}' matches none of {some(names, 3)}.")
     if unmatched:
-        warn(f"--group-by does not match {some(unmatched, 3)}, so each is a group of its own.")
+        logger.warning(
+            f"--group-by does not match {some(unmatched, 3)}, so each is a group of its own."
+        )
     return groups
 
 

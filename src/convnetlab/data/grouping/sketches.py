@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from convnetlab.data.mapped import collect, portions
-from convnetlab.pixels import Size, resize, size_of
+from convnetlab.data.chunked import chunks, collect
+from convnetlab.utils.pixels import Size, resize, size_of
 
 SIDE = 32
 SMALLEST_SIDE = 16
@@ -27,7 +27,7 @@ def miniatures(images: Tensor) -> Tensor:
     size = min(SIDE, images.shape[2]), min(SIDE, images.shape[3])
     if size == size_of(images):
         return images
-    return collect((resize(part, size) for part in portions(images)), len(images))
+    return collect((resize(part, size) for part in chunks(images)), len(images))
 
 
 def sketch(images: Tensor, highest: int = COARSE, views: Tensor | None = None) -> Tensor:

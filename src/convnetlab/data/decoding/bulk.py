@@ -1,0 +1,183 @@
+"""Decoding many files into one tensor, in threads."""
+
+import hashlib
+import heapq
+import os
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from math import sqrt
+from pathlib import Path
+from statistics import median
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from convnetlab.data.chunked import collect
+from convnetlab.data.decoding.decode import UnreadableImageError, decode, glance
+from convnetlab.data.decoding.outliers import is_common, most_outliers, trimmed_extrema
+from convnetlab.data.decoding.transparency import BACKGROUNDS, choose_background
+from convnetlab.data.decoding.value_range import rounded_range
+from convnetlab.data.image_format import MAX_SIDE, ImageFormat, Resize
+from convnetlab.utils.deadline import NO_DEADLINE, Deadline, Pace
+from convnetlab.utils.pixels import Size
+from convnetlab.utils.progress import ProgressCallback, track
+
+DEFAULT_SIDE = 224
+TRAITS = np.dtype(
+    [
+        ("id", "i8"),
+        ("taken", "f8"),
+        ("coloured", "?"),
+        ("low", "f8"),
+        ("high", "f8"),
+        ("integers", "?"),
+        ("hidden", "?", len(BACKGROUNDS)),
+    ]
+)
+"""What is known of a file besides its pixels. 8-bit images have no `low` or `high`."""
+
+_FILES_GLANCED_AT = 100
+_SIDES = (*range(1, 16), *(n << k for k in (2, 3, 4, 5) for n in (4, 5, 6, 7)))  # 16, 20, ... 224
+_FILES_A_TASK = 8
+_BYTES_A_CHUNK = 2**25
+
+
+@dataclass(frozen=True)
+class Decoded:
+    images: torch.Tensor
+    """The readable images, in order."""
+    traits: NDArray[Any]
+    format: ImageFormat
+    unreadable: dict[int, str]
+    """For the position of each other file, the reason."""
+    pixel_hashes: torch.Tensor | None = None
+    """If they are known already."""
+
+
+@dataclass(frozen=True)
+class Known:
+    """Some of the files, as they were decoded before."""
+
+    decoded: Decoded
+    rows: dict[int, int]
+    """For a file's position, its row in `decoded`."""
+
+
+def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> ImageFormat:
+    """Choose the size, and guess the channels, from the headers of some files.
+
+    Small images keep the size that nearly all of them have. Others become squares of about their
+    typical size, up to 224.
+    """
+    sizes, coloured = [], []
+    # Chosen by name, so that nearly the same files are looked at after others come or go.
+    for path in heapq.nsmallest(
+        _FILES_GLANCED_AT, paths, lambda p: zlib.crc32(os.fsencode(p.name))
+    ):
+        with suppress(UnreadableImageError):
+            size, is_coloured = glance(path)
+            sizes.append(size)
+            coloured.append(is_coloured)
+        if side and sum(coloured) > most_outliers(_FILES_GLANCED_AT):
+            break
+    height, width = (side, side) if side else _usual_size(sizes or [(1, 1)])
+    channels: Literal[1, 3] = 3 if is_common(np.array(coloured)) else 1
+    return ImageFormat(
+        height=height, width=width, channels=channels, resize=resize, whole_files=True
+    )
+
+
+def _usual_size(sizes: list[Size]) -> Size:
+    [(commonest, count)] = Counter(sizes).most_common(1)
+    typical = median(sqrt(height * width) for height, width in sizes)
+    is_shared = len(sizes) - count <= max(most_outliers(len(sizes)), len(sizes) // 10)
+    if is_shared and round(typical) <= DEFAULT_SIDE and max(commonest) <= MAX_SIDE:
+        return commonest
+    side = min(_SIDES, key=lambda side: abs(side - typical))
+    return side, side
+
+
+def needed_format(guess: ImageFormat, traits: NDArray[Any]) -> ImageFormat:
+    """The format of that size which suits the files with these traits, short of a few odd ones."""
+    is_deep, value_range = np.isfinite(traits["low"]), None
+    if is_common(is_deep):
+        deep = traits[is_deep]
+        extrema = trimmed_extrema(deep["low"], deep["high"])
+        value_range = rounded_range(*extrema, integers=not is_common(~deep["integers"]))
+    needs = {
+        "channels": 3 if is_common(traits["coloured"]) else 1,
+        "value_range": value_range,
+        "background": choose_background(traits["hidden"]),
+    }
+    return guess.model_copy(update=needs)
+
+
+def decode_all(
+    paths: Sequence[Path],
+    image_format: ImageFormat,
+    known: Known | None = None,
+    progress: ProgressCallback = None,
+    deadline: Deadline = NO_DEADLINE,
+) -> Decoded:
+    """Decode files to one format, in threads. `known` holds those that were decoded before."""
+    shape = (*image_format.size, image_format.channels)
+    traits, unreadable = np.zeros(len(paths), TRAITS), dict[int, str]()
+    pace = Pace(deadline, len(paths))
+    reusable = known.rows if known and known.decoded.format == image_format else {}
+
+    def fill(pixels: NDArray[np.uint8], start: int, rows: range) -> int:
+        for row in rows:
+            if known and row in reusable:
+                pixels[row - start] = known.decoded.images[reusable[row]].permute(1, 2, 0).numpy()
+                traits[row] = known.decoded.traits[reusable[row]]
+                continue
+            try:
+                picture = decode(paths[row], image_format)
+            except UnreadableImageError as error:
+                unreadable[row] = error.reason
+                continue
+            pixels[row - start] = picture.as_bytes(image_format.value_range)
+            low, high = picture.extrema or (np.nan, np.nan)
+            about = picture.taken, picture.coloured, low, high, picture.integers, picture.hidden
+            traits[row] = file_id(paths[row]), *about
+        return len(rows)
+
+    def chunks() -> Iterator[torch.Tensor]:
+        size = max(_FILES_A_TASK, _BYTES_A_CHUNK // int(np.prod(shape)))
+        buffer = np.empty((min(size, len(paths)), *shape), np.uint8)
+        for rows in _ranges(range(len(paths)), size):
+            work = partial(fill, buffer, rows.start)
+            for finished in pool.map(work, _ranges(rows, _FILES_A_TASK)):
+                advance(finished)
+                pace(finished)
+            readable = [row not in unreadable for row in rows]
+            pixels = buffer[: len(rows)]
+            yield torch.from_numpy(pixels if all(readable) else pixels[readable]).movedim(3, 1)
+
+    with (
+        ThreadPoolExecutor(torch.get_num_threads()) as pool,
+        track(progress, "Reading images", len(paths)) as advance,
+    ):
+        images = collect(chunks(), len(paths))
+    traits = np.delete(traits, list(unreadable))
+    return Decoded(images, traits, image_format, dict(sorted(unreadable.items())))
+
+
+def file_id(path: Path) -> int:
+    """A hash of the file's bytes, which no name, label or way of decoding changes."""
+    with path.open("rb", buffering=0) as file:
+        digest = hashlib.sha256()
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return int.from_bytes(digest.digest()[:8], "little", signed=True)
+
+
+def _ranges(whole: range, size: int) -> Iterator[range]:
+    return (whole[start : start + size] for start in range(0, len(whole), size))

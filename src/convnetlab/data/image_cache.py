@@ -1,0 +1,135 @@
+"""Decoded and split images, kept for the next time.
+
+A source has one current file: its pixels in the order of the splits, then NumPy arrays about
+them, then where those start. A file is known by its path, size, inode and times of change.
+"""
+
+import hashlib
+import io
+import json
+import os
+import uuid
+import zipfile
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from convnetlab.data import chunked
+from convnetlab.data.decoding.bulk import Decoded, Known
+from convnetlab.data.decoding.decode import is_readable
+from convnetlab.data.image_format import ImageFormat
+from convnetlab.data.image_set import ID_COLUMNS, hash_pixels
+from convnetlab.utils.cache import cache_folder, make_room, mark_used, size_limit
+from convnetlab.utils.files import staged
+
+_VERSION = 5  # raise it when decoding, splitting or this file's layout changes
+_ROWS_VERIFIED = 8
+
+
+@dataclass(frozen=True)
+class Arranged:
+    """Images in the order of the splits."""
+
+    decoded: Decoded
+    counts: list[int]
+    rows: Tensor
+    """Each image's position in the listing."""
+    columns: dict[str, Tensor]
+    """Of the `ID_COLUMNS`, at least the pixel_hashes."""
+    grouping: str = ""
+
+
+class ImageCache:
+    def __init__(self, source: Path, options: object, paths: Sequence[Path], plan: object) -> None:
+        """`options` decide the pixels, and `plan` holds all else that decides the splits."""
+        self._folder = cache_folder() / "images"
+        self._name = _digest(repr((_VERSION, source.resolve(), options))).hex()[:24]
+        self._paths = paths
+        self._stamps = np.frombuffer(b"".join(map(_stamp, paths)), "V16")
+        self._key = hashlib.sha256(self._stamps.tobytes() + ascii(plan).encode()).hexdigest()
+        self.current: Arranged | None = None
+        """The whole result, if nothing has changed."""
+        self.known: Known | None = None
+        """Otherwise, the files that have not."""
+        unusable = (OSError, ValueError, LookupError, EOFError, RuntimeError, zipfile.BadZipFile)
+        if size_limit():
+            with suppress(*unusable):
+                self._read(max(self._files(), key=lambda path: path.stat().st_mtime_ns))
+
+    def keep(self, arranged: Arranged, chunks: Iterable[Tensor]) -> Arranged | None:
+        """Store these pixels, and return them mapped; or None if the cache cannot take them."""
+        decoded = arranged.decoded
+        about = {
+            "key": self._key,
+            "counts": arranged.counts,
+            "grouping": arranged.grouping,
+            "format": decoded.format.model_dump(mode="json"),
+            "unreadable": list(decoded.unreadable.items()),
+        }
+        columns: dict[str, Any] = {name: ids.numpy() for name, ids in arranged.columns.items()}
+        rows = arranged.rows.numpy()
+        columns |= {"rows": rows, "stamps": self._stamps[rows], "traits": decoded.traits}
+        np.savez(trailer := io.BytesIO(), about=np.bytes_(json.dumps(about)), **columns)
+        # Windows can neither delete nor replace a file that is mapped, so each gets a new name.
+        path = self._folder / f"{self._name}{uuid.uuid4().hex[:8]}.cache"
+        with suppress(OSError):
+            for outdated in self._files():
+                with suppress(OSError):
+                    outdated.unlink()
+            if not make_room(decoded.images.nbytes + trailer.tell()):
+                return None
+            with staged(path) as temporary, temporary.open("wb") as file:
+                chunked.write(chunks, file)
+                file.write(trailer.getvalue() + file.tell().to_bytes(8))
+            self._read(path)
+        return self.current
+
+    def _files(self) -> list[Path]:
+        return list(self._folder.glob(f"{self._name}*.cache"))
+
+    def _read(self, path: Path) -> None:
+        with path.open("r+b") as file:
+            self._take_from(file)
+        mark_used(path)
+
+    def _take_from(self, file: IO[bytes]) -> None:
+        file.seek(-8, os.SEEK_END)
+        file.seek(min(int.from_bytes(file.read()), file.tell()))
+        stored = dict(np.load(io.BytesIO(file.read()[:-8]), allow_pickle=False))
+        about = json.loads(stored["about"].item())
+        form = ImageFormat.model_validate(about["format"])
+        like = torch.empty(0, form.channels, *form.size, dtype=torch.uint8)
+        images = chunked.mapped(file, len(stored["rows"]), like)
+        decoded = Decoded(images, stored["traits"], form, dict(about["unreadable"]))
+        columns = {name: torch.from_numpy(stored[name]) for name in ID_COLUMNS if name in stored}
+        order = torch.from_numpy(stored["rows"])
+        found = Arranged(decoded, about["counts"], order, columns, about["grouping"])
+        some = torch.linspace(0, len(images) - 1, _ROWS_VERIFIED, dtype=torch.float64).long()
+        if not hash_pixels(chunked.gather(images, some)).equal(columns["pixel_hashes"][some]):
+            return
+        # A file may have failed for a passing cause, such as a network drive that dropped out.
+        failed = (self._paths[row] for row in decoded.unreadable)
+        if about["key"] == self._key and not any(is_readable(path, form) for path in failed):
+            self.current = found
+            return
+        before = {stamp: row for row, stamp in enumerate(stored["stamps"].tolist())}
+        rows = {n: before[s] for n, s in enumerate(self._stamps.tolist()) if s in before}
+        self.known = Known(replace(decoded, unreadable={}), rows)
+
+
+def _stamp(path: Path) -> bytes:
+    try:
+        facts = path.stat()
+    except OSError:
+        return bytes(16)
+    return _digest(f"{path}{facts.st_size, facts.st_ino, facts.st_mtime_ns, facts.st_ctime_ns}")
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(os.fsencode(text)).digest()[:16]

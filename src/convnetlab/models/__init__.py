@@ -1,0 +1,1 @@
+"""The classifier, the nets inside it, and the ways to run it."""

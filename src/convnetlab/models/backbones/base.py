@@ -1,0 +1,137 @@
+"""What all backbones share: their settings, their features and the new head."""
+
+from typing import ClassVar, Literal, Self
+
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from convnetlab.models.backbones.heads import Kernel, Neighbours
+from convnetlab.models.classifier import Classifier
+from convnetlab.models.modules import evaluating
+from convnetlab.models.nets.base import Architecture, Head, Shape
+from convnetlab.utils.errors import InputError
+
+HeadKind = Literal["softmax", "svm", "rbf", "knn"]
+FeatureGroups = dict[str, list[Tensor]]
+"""Features by the name of the view that first includes them. Each view includes those after it."""
+
+LAST, BLOCKS, ALL = "the last layer", "the last blocks", "early and late layers"
+
+
+class Backbone(Architecture):
+    """A source of pretrained features. Its fields are settings of a recipe."""
+
+    prefix: ClassVar[str]
+    """How the names of its models start."""
+
+    model: str
+    head: HeadKind = "softmax"
+    head_penalty: NonNegativeFloat = 0
+    """The L2 penalty of a softmax or SVM head. Zero leaves the choice to cross-validation."""
+    neighbours: NonNegativeInt = 0
+    """The k of a kNN head. Zero leaves the choice to cross-validation."""
+    feature_blocks: PositiveInt = 4
+    """How many blocks or stages may give features. With 1, only the last layer does."""
+    finetune: bool = False
+    """Train the backbone too, once the output layer is fitted."""
+    finetune_layers: NonNegativeInt = 0
+    """Only so many of its last convolutions and dense layers. Zero means all."""
+
+    @property
+    def is_trained(self) -> bool:
+        return True
+
+    def extractor(
+        self, shape: Shape, source: Classifier | None, *, load_weights: bool
+    ) -> "FeatureExtractor":
+        """Build the net without its head. Without `load_weights`, a stored run will fill it."""
+        raise NotImplementedError
+
+    def build(
+        self,
+        shape: Shape,
+        classes: int,
+        source: Classifier | None = None,
+        *,
+        load_weights: bool = False,
+    ) -> nn.Module:
+        """Build the extractor and a new head. `source` is the model of the run that it names."""
+        features = self.extractor(shape, source, load_weights=load_weights)
+        try:
+            net = TransferNet(features, shape, classes, self.head)
+        except (RuntimeError, AssertionError) as error:
+            size = f"{shape.height}×{shape.width}"
+            raise InputError(
+                f"{self.model} fails at {size} pixels ({error}). Set another size."
+            ) from error
+        net.freeze_all_but(self.finetune_layers)
+        return net
+
+
+class FeatureExtractor(nn.Module):
+    """From pixels to one vector an image."""
+
+    is_trained = True
+
+    def groups(self, pixels: Tensor) -> FeatureGroups:
+        raise NotImplementedError
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch statistics stay: new ones would pull the features from under the head."""
+        for layer in super().train(mode).modules():
+            if self.is_trained and getattr(layer, "track_running_stats", False):
+                layer.eval()
+        return self
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return torch.cat([part for parts in self.groups(pixels).values() for part in parts], 1)
+
+
+class TransferNet(nn.Module):
+    """Features, centred and scaled, and the output layer."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(
+        self, features: FeatureExtractor, shape: Shape, classes: int, head: HeadKind
+    ) -> None:
+        super().__init__()
+        self.features, self.held_still = features, list[nn.Parameter]()
+        with torch.no_grad(), evaluating(features):
+            groups = features.groups(torch.zeros(1, *shape))
+        width, self.views = 0, dict[str, int]()
+        """For each view, how many of the last features it has."""
+        for name, parts in reversed(groups.items()):
+            if parts:
+                width = self.views[name] = width + sum(part.shape[1] for part in parts)
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("gain", torch.ones(width))
+        with_examples = {"knn": Neighbours, "rbf": Kernel}.get(head)
+        self.head: nn.Module = with_examples(classes) if with_examples else Head(width, classes)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.classify(self.features(pixels))
+
+    def classify(self, features: Tensor) -> Tensor:
+        return self.head((features - self.mean) * self.gain)
+
+    def freeze_all_but(self, count: int) -> None:
+        """Leave trainable the backbone's last `count` layers with weights, and all that follows."""
+        modules = list(self.features.modules())
+        places = [n for n, layer in enumerate(modules) if isinstance(layer, nn.Conv2d | nn.Linear)]
+        for layer in modules[: places[-count]] if 0 < count < len(places) else ():
+            self.held_still += (p for p in layer.parameters(recurse=False) if p.requires_grad)
+        for parameter in self.held_still:
+            parameter.requires_grad_(False)
+
+
+def find_transfer_net(model: nn.Module) -> TransferNet:
+    return next(module for module in model.modules() if isinstance(module, TransferNet))
+
+
+def pooled(stages: list[Tensor], blocks: int) -> list[Tensor]:
+    """The mean and the maximum of each map, in the last stages. A maximum keeps a small detail."""
+    kept = stages[-blocks:] if blocks > 1 else []
+    return [summary for maps in kept for summary in (maps.mean((2, 3)), maps.amax((2, 3)))]

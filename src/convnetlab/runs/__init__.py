@@ -1,0 +1,1 @@
+"""A run: what it holds, and the folder that stores it."""

@@ -1,0 +1,40 @@
+"""Weight averaging."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from torch import Tensor, nn
+
+from convnetlab.utils.device import Number
+
+
+class WeightAverage:
+    """A moving average of the weights whose memory is a share of the steps so far.
+
+    A fixed decay would lag far behind in a short run.
+    """
+
+    def __init__(self, net: nn.Module, share: float) -> None:
+        self.share, self.live = share, net.state_dict()
+        floats = {name: value for name, value in self.live.items() if value.is_floating_point()}
+        self.mean = {name: value.clone() for name, value in floats.items()} if share else {}
+
+    def new_share(self, step: int) -> float:
+        """The share of the average that this step's weights make up."""
+        return 1 / (1 + self.share * step)
+
+    def update(self, new_share: Number) -> None:
+        for name, mean in self.mean.items():
+            mean.lerp_(self.live[name], new_share)
+
+    def weights(self) -> dict[str, Tensor]:
+        return self.live | self.mean
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        saved = {name: self.live[name].clone() for name in self.mean}
+        for name, mean in self.mean.items():
+            self.live[name].copy_(mean)
+        yield
+        for name, value in saved.items():
+            self.live[name].copy_(value)

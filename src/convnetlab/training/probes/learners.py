@@ -1,0 +1,144 @@
+"""The kinds of head. Each fits itself to several subsets of one set of features at once."""
+
+from collections.abc import Sequence
+from copy import copy
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from convnetlab.data.chunked import chunks, collect
+from convnetlab.models.backbones.base import Backbone
+from convnetlab.models.backbones.heads import gaussian_kernel, vote
+from convnetlab.tasks.base import Task
+from convnetlab.training.probes.linear import (
+    Problem,
+    Solution,
+    eigenvectors,
+    principal_axes,
+    squared_hinge,
+)
+from convnetlab.utils.deadline import Deadline
+
+_MOST_EXAMPLES = 2500  # beyond this, an even sample spans the space in which the weights lie
+
+
+class Learner(Protocol):
+    options: Sequence[float]
+    """The values of its one setting to try, in order, for as long as they improve."""
+
+    def fit(self, subsets: Tensor, option: float) -> Tensor:
+        """Scores (subsets, rows, classes) of every row, from a fit to each subset."""
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        """The output layer's weights for the last subset that was fitted."""
+
+    def describe(self, option: float) -> str: ...
+
+    def afresh(self) -> "Learner":
+        """A twin whose fits owe nothing to this one's."""
+
+
+def learner_for(
+    backbone: Backbone, features: Tensor, labels: Tensor, task: Task, deadline: Deadline
+) -> Learner:
+    if backbone.head == "knn":
+        return _Knn(backbone, features, task.strata(labels), len(task.classes))
+    return (_Rbf if backbone.head == "rbf" else _Linear)(backbone, features, labels, task, deadline)
+
+
+class _Linear:
+    def __init__(
+        self, backbone: Backbone, features: Tensor, labels: Tensor, task: Task, deadline: Deadline
+    ) -> None:
+        is_softmax = backbone.head == "softmax"
+        self.examples = features[:: -(-len(features) // _MOST_EXAMPLES)]
+        self.axes, usual = self._axes(), self._usual_penalties(is_softmax)
+        self.options: Sequence[float] = [backbone.head_penalty] if backbone.head_penalty else usual
+        parts = (self._lifted(part) @ self.axes for part in chunks(features))
+        loss = task.sample_losses if is_softmax else squared_hinge
+        self.problem = Problem(collect(parts, len(features)), task.targets(labels), loss, deadline)
+        self._last: Solution | None = None
+
+    def fit(self, subsets: Tensor, option: float) -> Tensor:
+        start = None
+        if self._last and len(subsets) == len(self._last.biases):
+            start = self._last  # each fold's own, which has not seen its held-out rows
+        elif self._last:
+            start = Solution(*(values.mean(0, keepdim=True) for values in self._last))
+        self._last = self.problem.solve(subsets, option, start)
+        return self.problem.scores(self._last)
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        assert self._last
+        weights, biases = self._last
+        return {"weight": (self.axes @ weights[-1]).T, "bias": biases[-1]}
+
+    def describe(self, option: float) -> str:
+        return f"an L2 penalty of {option:g}"
+
+    def afresh(self) -> Learner:
+        twin = copy(self)
+        twin._last = None
+        return twin
+
+    def _usual_penalties(self, is_softmax: bool) -> Sequence[float]:
+        return (1, 0.1, 0.01, 1e-3, 1e-4) if is_softmax else (100, 10, 1, 0.1, 0.01, 1e-3)
+
+    def _axes(self) -> Tensor:
+        return principal_axes(self.examples)
+
+    def _lifted(self, features: Tensor) -> Tensor:
+        return features
+
+
+class _Rbf(_Linear):
+    """A linear SVM on coordinates whose inner products are the kernel's."""
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        linear = super().state(option)
+        return linear | {"weight": linear["weight"].T, "examples": self.examples}
+
+    def _usual_penalties(self, is_softmax: bool) -> Sequence[float]:
+        return 0.01, 1e-3, 1e-4, 1e-5, 1e-6
+
+    def _axes(self) -> Tensor:
+        values, vectors = eigenvectors(self._lifted(self.examples))
+        return vectors * values.rsqrt()
+
+    def _lifted(self, features: Tensor) -> Tensor:
+        return gaussian_kernel(features, self.examples)
+
+
+class _Knn:
+    def __init__(self, backbone: Backbone, features: Tensor, labels: Tensor, classes: int) -> None:
+        self.features, self.labels, self.classes = F.normalize(features), labels, classes
+        self.options: Sequence[float] = (
+            [backbone.neighbours] if backbone.neighbours else (40, 20, 10, 5, 1)
+        )
+        self._last = torch.ones_like(labels, dtype=torch.bool)
+
+    def fit(self, subsets: Tensor, option: float) -> Tensor:
+        self._last = subsets[-1]
+        return torch.cat(
+            [self._votes(rows, subsets, option) for rows in self.features.split(256)], 1
+        )
+
+    def state(self, option: float) -> dict[str, Tensor]:
+        voters = torch.ones(int(min(option, self._last.sum().item())))
+        examples, labels = self.features[self._last], self.labels[self._last]
+        return {"examples": examples, "labels": labels, "voters": voters}
+
+    def describe(self, option: float) -> str:
+        return f"k = {option:g}"
+
+    def afresh(self) -> Learner:
+        return copy(self)
+
+    def _votes(self, rows: Tensor, subsets: Tensor, most: float) -> Tensor:
+        cosines, votes = rows @ self.features.T, []
+        for subset in subsets:
+            nearest, places = cosines[:, subset].topk(int(min(most, subset.sum().item())))
+            votes.append(vote(nearest, self.labels[subset][places], self.classes))
+        return torch.stack(votes)

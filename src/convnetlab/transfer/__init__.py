@@ -1,1 +1,0 @@
-"""Using a pretrained net's features."""

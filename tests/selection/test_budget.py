@@ -1,0 +1,49 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+import convnetlab as cnl
+from convnetlab.training import loop
+from convnetlab.utils import deadline
+
+
+@pytest.fixture
+def steps_take(monkeypatch):
+    """A clock that moves only when a step is made."""
+    now, new_share = [0.0], loop.WeightAverage.new_share
+
+    def set_pace(seconds):
+        def tick(average, step):
+            now[0] += seconds(step)
+            return new_share(average, step)
+
+        monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: now[0]))
+        monkeypatch.setattr(loop.WeightAverage, "new_share", tick)
+        return now
+
+    return set_pace
+
+
+def test_a_budget_shortens_training_and_the_recipe_says_how(data, tiny, steps_take):
+    now = steps_take(lambda step: 1)
+    run = cnl.fit(data, **tiny | {"steps": 500}, budget=60)
+    assert 30 < run.recipe["steps"] < now[0] < 60
+    again = cnl.fit(data, run.recipe)
+    assert torch.equal(run.model(data.test.images), again.model(data.test.images))
+
+
+def test_a_machine_that_slows_down_still_ends_in_time(data, tiny, steps_take):
+    now = steps_take(lambda step: 0.1 if step < 60 else 3)
+    run = cnl.fit(data, **tiny | {"steps": 100}, budget=60)
+    assert now[0] < 66
+    assert any("cut training short" in note for note in run.record.notes)
+
+
+@pytest.mark.parametrize("budget", [1, 7])
+def test_a_budget_that_cannot_be_met_is_refused_at_once(data, steps_take, budget, tmp_path):
+    now = steps_take(lambda step: 1)
+    with pytest.raises(cnl.InputError, match="budget cannot be met"):
+        cnl.fit(data, budget=budget, out="run")
+    assert now[0] <= 6
+    assert not (tmp_path / "run").exists()
