@@ -24,7 +24,7 @@ def mid_tones(count=100):
 
 
 def exact_distances(net, pixels, norm):
-    """For a linear model, how far each image is from each class's border with its own."""
+    """For a linear model, options far each image is from each class's border with its own."""
     logits, weight = net(pixels), net[1].weight
     leads, own = logits.amax(1, keepdim=True) - logits, logits.argmax(1)
     slopes = (weight[own, None] - weight).norm(1 if norm == "linf" else 2, dim=2)
@@ -89,14 +89,14 @@ def test_square_needs_no_gradient_and_auto_flags_a_masked_one(norm_and_eps):
     st.sampled_from([None, 2]),
     st.booleans(),
 )
-def test_results_are_8_bit_within_the_budget_and_rightly_judged(
-    method, budget, on_grid, target, early
+def test_results_are_8_bit_within_eps_and_rightly_judged(
+    method, norm_and_eps, on_grid, target, early
 ):
-    (norm, eps), net = budget, linear(3)
+    (norm, eps), net = norm_and_eps, linear(3)
     pixels = torch.randint(256, (9, *SHAPE)) / 255 if on_grid else torch.rand(9, *SHAPE)
     labels, steps = torch.randint(3, (9,)), None if method == "fgsm" else 4
-    how = {"method": method, "eps": eps, "norm": norm, "steps": steps, "early_stop": early}
-    result = cnl.attack(net, pixels, labels, target=target, **how)
+    options = {"method": method, "eps": eps, "norm": norm, "steps": steps, "early_stop": early}
+    result = cnl.attack(net, pixels, labels, target=target, **options)
     changes = (result.images - pixels).flatten(1)
     assert changes.norm(torch.inf if norm == "linf" else 2, dim=1).max() <= eps + 1e-5
     levels = result.images[changes.any(1)] * 255
@@ -112,7 +112,7 @@ def test_a_targeted_attack_reaches_its_target(stored_run, data):
 
 
 @pytest.mark.parametrize("method", ["fgsm", "pgd", "auto"])
-def test_a_budget_of_zero_gives_the_clean_accuracy(hard_data, tiny, method):
+def test_an_eps_of_zero_gives_the_clean_accuracy(hard_data, tiny, method):
     run = cnl.fit(hard_data, **tiny)
     result = cnl.attack(
         run.model, hard_data.test.images, hard_data.test.labels, method=method, eps=0
@@ -132,10 +132,10 @@ def test_restarts_only_add_and_a_seed_repeats():
 
 
 def test_the_curve_is_exact_on_a_linear_model():
-    net, pixels, budgets = linear(2), mid_tones(), [0, 2 / 255, 6 / 255]
-    standing, _ = robustness_curve(net, pixels, net(pixels).argmax(1), budgets, method="fgsm")
+    net, pixels, epsilons = linear(2), mid_tones(), [0, 2 / 255, 6 / 255]
+    robust_mask, _ = robustness_curve(net, pixels, net(pixels).argmax(1), epsilons, method="fgsm")
     assert torch.equal(
-        standing, exact_distances(net, pixels, "linf") > torch.tensor(budgets)[:, None]
+        robust_mask, exact_distances(net, pixels, "linf") > torch.tensor(epsilons)[:, None]
     )
 
 

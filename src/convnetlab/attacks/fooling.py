@@ -1,4 +1,4 @@
-"""Images that a model is sure of for no good reason (Szegedy et al. 2013; Nguyen et al. 2015)."""
+"""Fooling images: confidently misclassified ones (Szegedy et al. 2013; Nguyen et al. 2015)."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,8 @@ from convnetlab.utils.terminal import show_bars
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fooling(Displayable):
+    """The result of `fool`: the image, and the model's logits before and after."""
+
     image: Tensor
     """(C, H, W), with the values of an 8-bit file."""
     success: bool
@@ -38,7 +40,7 @@ class Fooling(Displayable):
 
     @property
     def distance(self) -> float:
-        """The L2 length of the change."""
+        """The L2 norm of the change."""
         return (self.image - self.start).norm().item()
 
     def __repr__(self) -> str:
@@ -59,9 +61,10 @@ def fool(
     seed: int = 0,
     progress: ProgressCallback = show_bars,
 ) -> Fooling:
-    """Descend on cross-entropy + (penalty / 2)·‖x − start‖² until `target` has this confidence.
+    """Optimise an image until the model gives `target` this confidence.
 
-    Without `start` it begins from noise, of `shape` (C, H, W) unless the model is a Classifier.
+    It descends on cross-entropy + (penalty / 2)·‖x − start‖². Without `start` it begins from
+    noise, of `shape` (C, H, W) unless the model is a Classifier.
     """
     if not 0 < confidence < 1:
         raise InputError(
@@ -74,36 +77,36 @@ def fool(
     origin = as_float(as_bytes(as_pixels(start)))
     if len(origin) != 1:
         raise InputError(f"Give one image to start from, not {len(origin)}.")
-    engine, home = GradientEngine(model, origin), origin.device
-    origin, wanted = origin.to(engine.device), as_classes(target, model, engine, 1)
+    engine, input_device = GradientEngine(model, origin), origin.device
+    origin, target_class = origin.to(engine.device), as_classes(target, model, engine, 1)
 
     task = engine.task
 
     def probability(logits: Tensor) -> float:
-        return task.likelihood(task.activate(logits), wanted).item()
+        return task.likelihood(task.activate(logits), target_class).item()
 
     pixels = origin
     with track(progress, "Fooling", steps) as advance:
         for step in range(steps + 1):
             image = as_float(as_bytes(pixels))  # as it would be saved
-            logits, gradient = engine.gradient(image, task.log_odds_against, wanted)
-            seems_done = probability(logits) >= confidence
-            if step == steps or (seems_done and probability(engine.verdict(image)) >= confidence):
+            logits, gradient = engine.gradient(image, task.log_odds_against, target_class)
+            done = probability(logits) >= confidence
+            if step == steps or (done and probability(engine.predict_logits(image)) >= confidence):
                 break
-            slope = task.log_odds_against(logits, wanted).sigmoid() * gradient + penalty * (
-                pixels - origin
-            )
-            # Short steps at first, or an easy target is overshot before the penalty has a say.
-            pixels = step_along(pixels, -slope, LEVEL * min(0.1 + step / 200, 1 - step / steps))
+            loss_scale = task.log_odds_against(logits, target_class).sigmoid()
+            loss_gradient = loss_scale * gradient + penalty * (pixels - origin)
+            # Short steps at first, or an easy target is overshot before the penalty acts.
+            step_size = LEVEL * min(0.1 + step / 200, 1 - step / steps)
+            pixels = step_along(pixels, -loss_gradient, step_size)
             advance(1)
-    before, after = (engine.verdict(x).to(home) for x in (origin, image))
-    reached = probability(after.to(engine.device))
+    before, after = (engine.predict_logits(x).to(input_device) for x in (origin, image))
+    final_confidence = probability(after.to(engine.device))
     return Fooling(
-        image[0].to(home),
-        reached >= confidence,
-        reached,
+        image[0].to(input_device),
+        final_confidence >= confidence,
+        final_confidence,
         step,
-        origin[0].to(home),
+        origin[0].to(input_device),
         before[0],
         after[0],
         task,

@@ -1,4 +1,4 @@
-"""The images within ε of the originals."""
+"""L∞ and L2 balls: the images within ε of the originals."""
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
@@ -8,7 +8,7 @@ from typing import Literal, Self
 import torch
 from torch import Tensor
 
-from convnetlab.models.gradients.engine import lengths, unit
+from convnetlab.models.gradients.engine import l2_norms, unit_norm
 from convnetlab.utils.errors import InputError, unknown
 
 Norm = Literal["linf", "l2"]
@@ -18,7 +18,7 @@ _ROUNDING = 1e-3  # of a level: 8/255 in floats must still allow eight of them
 
 
 def read_eps(eps: float | str, norm: str = "linf") -> float:
-    """A budget in pixel units, from a number or from text such as `8/255`."""
+    """Parse and check ε, in pixel units, from a number or from text such as `8/255`."""
     if norm not in BALLS:
         raise unknown("norm", norm, BALLS)
     try:
@@ -42,6 +42,8 @@ def read_eps(eps: float | str, norm: str = "linf") -> float:
 
 @dataclass(frozen=True)
 class Ball:
+    """The images within `eps` of each image of the batch `centre`."""
+
     centre: Tensor
     eps: float
 
@@ -49,22 +51,22 @@ class Ball:
         return replace(self, centre=self.centre[rows])
 
     def project(self, pixels: Tensor) -> Tensor:
-        """Into the ball and into [0, 1]."""
+        """Project the pixels into the ball and into [0, 1]."""
         raise NotImplementedError
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        """The step of unit norm that gains most."""
+        """Return the direction of steepest ascent, of length 1 in this norm."""
         raise NotImplementedError
 
     def random_point(self, generator: torch.Generator) -> Tensor:
         raise NotImplementedError
 
     def to_8_bits(self, pixels: Tensor) -> Tensor:
-        """A nearby image that a file can hold, still within the budget."""
+        """Round to a nearby 8-bit image that is still within the ball."""
         raise NotImplementedError
 
     def check(self) -> None:
-        """Refuse a budget that makes no sense for these images."""
+        """Raise an error if ε is too large or too small for these images."""
 
     def _noise(self, generator: torch.Generator) -> Tensor:
         return self.centre.new_empty(self.centre.shape).uniform_(-1, 1, generator=generator)
@@ -81,34 +83,34 @@ class LinfBall(Ball):
         return self.centre.add(self._noise(generator), alpha=self.eps).clamp_(0, 1)
 
     def to_8_bits(self, pixels: Tensor) -> Tensor:
-        levels, reach = self.centre * 255, self.eps * 255 + _ROUNDING
+        levels, radius = self.centre * 255, self.eps * 255 + _ROUNDING
         return (pixels * 255).round_().clamp_(
-            (levels - reach).ceil_(), (levels + reach).floor_()
+            (levels - radius).ceil_(), (levels + radius).floor_()
         ) / 255
 
 
 class L2Ball(Ball):
     def project(self, pixels: Tensor) -> Tensor:
         change = pixels.clamp(0, 1) - self.centre
-        return self.centre + change * (self.eps / lengths(change)).clamp(max=1)
+        return self.centre + change * (self.eps / l2_norms(change)).clamp(max=1)
 
     def steepest(self, gradient: Tensor) -> Tensor:
-        return unit(gradient)
+        return unit_norm(gradient)
 
     def random_point(self, generator: torch.Generator) -> Tensor:
         return self.project(self.centre + self.eps / 2 * self.steepest(self._noise(generator)))
 
     def to_8_bits(self, pixels: Tensor) -> Tensor:
-        """Rounding changes the length, so find the largest multiple of the change that fits."""
+        """Round the largest multiple of the change that is still within ε once rounded."""
         change = pixels - self.centre
 
         def rounded(scale: Tensor) -> Tensor:
             return ((self.centre + scale * change).clamp_(0, 1) * 255).round_() / 255
 
-        scale = torch.zeros_like(lengths(change))
+        scale = torch.zeros_like(l2_norms(change))
         for halving in range(14):
             larger = scale + 4 / 2**halving
-            scale = larger.where(lengths(rounded(larger) - self.centre) <= self.eps, scale)
+            scale = larger.where(l2_norms(rounded(larger) - self.centre) <= self.eps, scale)
         return rounded(scale)
 
     def check(self) -> None:
@@ -116,7 +118,7 @@ class L2Ball(Ball):
             raise InputError(
                 f"ε is in pixel units of 0 to 1, so {self.eps:g} allows any image at all."
             )
-        rounding = lengths((self.centre * 255).round() / 255 - self.centre).max().item()
+        rounding = l2_norms((self.centre * 255).round() / 255 - self.centre).max().item()
         if rounding > self.eps:
             raise InputError(
                 f"ε = {self.eps:g} is too small for 8 bits: merely rounding these images moves "

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from convnetlab.attacks.gradient_based import apgd, fgsm, pgd
 from convnetlab.attacks.norm_balls import BALLS, LEVEL, Norm, read_eps
 from convnetlab.attacks.square import square
-from convnetlab.attacks.state import AttackResult, AttackState, reached
+from convnetlab.attacks.state import AttackResult, AttackState, is_success
 from convnetlab.models.gradients.arguments import Classes, as_classes, as_pixels
 from convnetlab.models.gradients.engine import GradientEngine
 from convnetlab.tasks.base import Task
@@ -24,27 +24,29 @@ from convnetlab.utils.terminal import show_bars
 
 logger = logging.getLogger(__name__)
 
-Search = Callable[[AttackState, int], None]
+AttackFunction = Callable[[AttackState, int], None]
 
-SEARCHES: dict[str, tuple[Search, int]] = {
+ATTACKS: dict[str, tuple[AttackFunction, int]] = {
     "fgsm": (fgsm, 1),
     "pgd": (pgd, 20),
     "apgd": (apgd, 100),
     "square": (square, 5000),
 }
-"""Each with its usual number of steps."""
-METHODS = (*SEARCHES, "auto")
+"""Each attack's function, with its default number of steps."""
+METHODS = (*ATTACKS, "auto")
 
-_RIVALS = 9
+_MAX_WRONG_CLASSES = 9
 _CURVE_IMAGES = 200
 _FIRST_QUERIES = 1000
-_VALUES_AT_ONCE = 2**22  # a search holds about ten copies of its images
+_VALUES_PER_CHUNK = 2**22  # an attack holds about ten copies of its images
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Attack(Displayable):
+    """The result of `attack`: the adversarial images, and the logits before and after."""
+
     images: Tensor
-    """Within the budget, with the values of an 8-bit file. Where it failed, the last attempt."""
+    """Within ε, with the values of an 8-bit file. Where it failed, the last attempt."""
     success: Tensor
     """Whether the model gets the image wrong or, given a target, answers with that."""
     labels: Tensor
@@ -57,7 +59,7 @@ class Attack(Displayable):
 
     @property
     def classes(self) -> tuple[str, ...]:
-        """The model's names for them, or else their positions."""
+        """The model's class names, or else the positions of the classes."""
         return self.task.classes
 
     @property
@@ -66,7 +68,7 @@ class Attack(Displayable):
 
     @property
     def robust(self) -> Tensor:
-        """Which images are classified rightly both before and after."""
+        """A mask of the images that are classified correctly both before and after."""
         return self._is_right(self.clean_logits) & self._is_right(self.logits)
 
     @property
@@ -74,7 +76,7 @@ class Attack(Displayable):
         return self.robust.cpu().double().mean().item()
 
     def summary(self, groups: Tensor | None = None) -> dict[str, Any]:
-        """The accuracies, with an interval that counts any `groups` that the images come in."""
+        """Return the accuracies, with an interval that allows for the images' `groups`."""
         return {
             "clean_accuracy": self.clean_accuracy,
             "robust_accuracy": self.robust_accuracy,
@@ -111,12 +113,12 @@ def attack(
     """Look for images within `eps` of these that the model gets wrong, or takes for `target`.
 
     `eps` is in pixel units of [0, 1]. Without `labels`, the model's own answers count as right.
-    With `early_stop`, the search leaves an image as soon as it is fooled.
+    With `early_stop`, the attack leaves an image as soon as it is fooled.
     """
-    budget = check_attack(method, eps, norm, steps, restarts)
+    eps = check_attack(method, eps, norm, steps, restarts)
     pixels = as_pixels(images)
-    how = AttackOptions(method, norm, steps, restarts, early_stop, seed, progress)
-    return _attack(model, how.engine(model, pixels), pixels, labels, target, budget, how)
+    options = AttackOptions(method, norm, steps, restarts, early_stop, seed, progress)
+    return _attack(model, options.engine(model, pixels), pixels, labels, target, eps, options)
 
 
 class AttackOptions(NamedTuple):
@@ -138,47 +140,50 @@ def _attack(
     pixels: Tensor,
     labels: Classes,
     target: Classes,
-    budget: float,
-    how: AttackOptions,
+    eps: float,
+    options: AttackOptions,
 ) -> Attack:
-    (method, norm, steps, restarts, early_stop, seed, progress), home = how, pixels.device
+    method, norm, steps, restarts, early_stop, seed, progress = options
+    input_device = pixels.device
     pixels = engine.layout(pixels.to(engine.device))  # so that steps need no reordering
-    clean = engine.verdict(pixels)
+    clean_logits = engine.predict_logits(pixels)
     truth = (
-        engine.task.answer(clean)
+        engine.task.answer(clean_logits)
         if labels is None
         else as_classes(labels, model, engine, len(pixels))
     )
-    aims = truth if target is None else as_classes(target, model, engine, len(pixels))
+    classes = truth if target is None else as_classes(target, model, engine, len(pixels))
     targeted = target is not None
-    spoils = AttackResult(
-        pixels.clone(), clean.clone(), reached(engine.task, clean, aims, targeted=targeted)
+    result = AttackResult(
+        pixels.clone(),
+        clean_logits.clone(),
+        is_success(engine.task, clean_logits, classes, targeted=targeted),
     )
-    ball, generator = BALLS[norm](pixels, budget), stream(seed, "attack", engine.device)
-    everything = torch.arange(len(pixels), device=engine.device)
+    ball, generator = BALLS[norm](pixels, eps), stream(seed, "attack", engine.device)
+    all_rows = torch.arange(len(pixels), device=engine.device)
     early_stop = early_stop and method != "fgsm"
-    whole = AttackState(
-        engine, spoils, generator, targeted, early_stop, ball, aims, everything, progress
+    full_state = AttackState(
+        engine, result, generator, targeted, early_stop, ball, classes, all_rows, progress
     )
 
-    masked = False
-    if budget:
+    is_masked = False
+    if eps:
         ball.check()
-    for _ in range(restarts if budget else 0):
+    for _ in range(restarts if eps else 0):
         if method == "auto":
-            masked |= _worst_case(whole, clean, steps or SEARCHES["apgd"][1])
+            is_masked |= _run_auto(full_state, clean_logits, steps or ATTACKS["apgd"][1])
         else:
-            search, usual_steps = SEARCHES[method]
-            _run(whole, search, steps or usual_steps, method)
-    results = spoils.images, spoils.success, truth, clean, spoils.logits, pixels
-    found, success, truth, clean, logits, pixels = (tensor.to(home) for tensor in results)
-    return Attack(found.contiguous(), success, truth, clean, logits, pixels, engine.task, masked)
+            function, default_steps = ATTACKS[method]
+            _run_in_chunks(full_state, function, steps or default_steps, method)
+    tensors = result.images.contiguous(), result.success, truth, clean_logits, result.logits, pixels
+    images, success, truth, clean_logits, logits, pixels = (t.to(input_device) for t in tensors)
+    return Attack(images, success, truth, clean_logits, logits, pixels, engine.task, is_masked)
 
 
 def check_attack(
     method: str, eps: float | str, norm: str, steps: int | None, restarts: int
 ) -> float:
-    """Returns the budget as a number."""
+    """Check an attack's arguments, and return ε as a number."""
     if method not in METHODS:
         raise unknown("attack", method, METHODS)
     if restarts < 1 or (steps is not None and steps < 1):
@@ -190,22 +195,22 @@ def check_attack(
 
 @torch.inference_mode(False)
 def robustness_curve(
-    model: nn.Module, images: Tensor, labels: Tensor, budgets: Sequence[float], **options: Any
+    model: nn.Module, images: Tensor, labels: Tensor, epsilons: Sequence[float], **kwargs: Any
 ) -> tuple[Tensor, Attack]:
-    """Which images stand at each of the rising budgets, (budgets, N), and what felled the others.
+    """Attack at each of the rising `epsilons`. An image once fooled stays so at all larger ones.
 
-    An image that falls to a small budget has fallen to all the larger ones.
+    Returns the robust mask, (epsilons, N), and an `Attack` with the first success on each image.
     """
-    how, pixels = AttackOptions(**options), as_pixels(images)
-    engine = how.engine(model, pixels)
-    merged, standing = _attack(model, engine, pixels, labels, None, 0, how), []
-    for budget in budgets:
-        if budget and (rows := merged.robust).any():
-            result = _attack(model, engine, pixels[rows], labels[rows], None, budget, how)
+    options, pixels = AttackOptions(**kwargs), as_pixels(images)
+    engine = options.engine(model, pixels)
+    merged, robust_mask = _attack(model, engine, pixels, labels, None, 0, options), []
+    for eps in epsilons:
+        if eps and (rows := merged.robust).any():
+            result = _attack(model, engine, pixels[rows], labels[rows], None, eps, options)
             merged.images[rows], merged.logits[rows] = result.images, result.logits
             merged.success[rows] = result.success
-        standing.append(merged.robust)
-    return torch.stack(standing), merged
+        robust_mask.append(merged.robust)
+    return torch.stack(robust_mask), merged
 
 
 def curve_up_to(
@@ -217,56 +222,60 @@ def curve_up_to(
     method: str,
     progress: ProgressCallback = None,
 ) -> tuple[list[float], Tensor]:
-    """Budgets from zero to that of a finished attack, and which of its first images stand at each.
+    """Compute the robustness curve of a finished attack's first images, from zero to its `eps`.
 
-    Only the images that fell can fall sooner, and a quick attack finds most of that.
+    Returns the epsilons and the robust mask. Only fooled images can be fooled at a smaller ε, and
+    a quick attack finds most of those.
     """
-    budgets = [0, *(part for part in (eps / 8, eps / 4, eps / 2) if part > 0.999 * LEVEL)]
+    epsilons = [0, *(part for part in (eps / 8, eps / 4, eps / 2) if part > 0.999 * LEVEL)]
     robust = result.robust[:_CURVE_IMAGES]
-    standing, fell = robust.repeat(len(budgets) + 1, 1), (~robust).nonzero()[:, 0]
-    if len(fell):
+    robust_mask, fooled_rows = robust.repeat(len(epsilons) + 1, 1), (~robust).nonzero()[:, 0]
+    if len(fooled_rows):
         quick = {
             "norm": norm,
             "method": "fgsm" if method == "fgsm" else "pgd",
             "progress": progress,
         }
-        standing[:-1, fell], _ = robustness_curve(
-            model, images[fell], result.labels[fell], budgets, **quick
+        robust_mask[:-1, fooled_rows], _ = robustness_curve(
+            model, images[fooled_rows], result.labels[fooled_rows], epsilons, **quick
         )
-    return [*budgets, eps], standing
+    return [*epsilons, eps], robust_mask
 
 
-def _run(whole: AttackState, search: Search, steps: int, description: str) -> int:
-    """Search the images that still stand, in chunks. Returns how many of them fell."""
-    before = whole.spoils.success.clone()
-    rows = whole.rows[~before] if whole.early_stop else whole.rows
-    with track(whole.progress, f"Attacking with {description}", len(rows)) as advance:
-        for chunk in rows.split(max(1, _VALUES_AT_ONCE // whole.ball.centre[0].numel())):
+def _run_in_chunks(
+    full_state: AttackState, function: AttackFunction, steps: int, description: str
+) -> int:
+    """Attack the remaining images in chunks, and return how many are newly fooled."""
+    before = full_state.result.success.clone()
+    rows = full_state.rows[~before] if full_state.early_stop else full_state.rows
+    with track(full_state.progress, f"Attacking with {description}", len(rows)) as advance:
+        for chunk in rows.split(max(1, _VALUES_PER_CHUNK // full_state.ball.centre[0].numel())):
             if len(chunk):
-                hunt = replace(whole)
-                hunt.keep(chunk)
-                search(hunt, steps)
+                state = replace(full_state)
+                state.keep(chunk)
+                function(state, steps)
                 advance(len(chunk))
-    return int((whole.spoils.success & ~before).sum())
+    return int((full_state.result.success & ~before).sum())
 
 
-def _worst_case(whole: AttackState, clean: Tensor, steps: int) -> bool:
-    """APGD, APGD aimed at each likely class, then Square. Returns whether gradients are masked."""
-    by_gradients = _run(whole, apgd, steps, "apgd")
-    if not whole.targeted:
-        others = clean.scatter(1, whole.classes[:, None], -torch.inf)
-        for rivals in others.topk(min(_RIVALS, clean.shape[1] - 1)).indices.T:
-            by_gradients += _run(replace(whole, rivals=rivals), apgd, steps, "targeted apgd")
-    # With sound gradients, a blind search adds next to nothing, so it starts with few queries.
-    blind = _run(whole, square, _FIRST_QUERIES, "square")
-    masked = blind > 0.05 * by_gradients or _has_no_gradient(whole)
-    if masked:
-        _run(whole, square, SEARCHES["square"][1], "square")
+def _run_auto(full_state: AttackState, clean_logits: Tensor, steps: int) -> bool:
+    """Run APGD, APGD aimed at each likely class, then Square. Tell if gradients are masked."""
+    by_gradients = _run_in_chunks(full_state, apgd, steps, "apgd")
+    if not full_state.targeted:
+        others = clean_logits.scatter(1, full_state.classes[:, None], -torch.inf)
+        for wrong in others.topk(min(_MAX_WRONG_CLASSES, others.shape[1] - 1)).indices.T:
+            aimed = replace(full_state, wrong_classes=wrong)
+            by_gradients += _run_in_chunks(aimed, apgd, steps, "targeted apgd")
+    # With sound gradients, Square adds next to nothing, so it starts with few queries.
+    by_square = _run_in_chunks(full_state, square, _FIRST_QUERIES, "square")
+    is_masked = by_square > 0.05 * by_gradients or _has_no_gradient(full_state)
+    if is_masked:
+        _run_in_chunks(full_state, square, ATTACKS["square"][1], "square")
         logger.warning("This model's gradients seem masked: it may be less robust than it looks.")
-    return masked
+    return is_masked
 
 
-def _has_no_gradient(whole: AttackState) -> bool:
-    hunt = replace(whole)
-    hunt.keep(whole.rows[~whole.spoils.success][: whole.engine.batch_size])
-    return len(hunt) > 0 and not hunt.climb(hunt.ball.centre)[2].any()
+def _has_no_gradient(full_state: AttackState) -> bool:
+    state = replace(full_state)
+    state.keep(full_state.rows[~full_state.result.success][: full_state.engine.batch_size])
+    return len(state) > 0 and not state.objective_gradient(state.ball.centre)[2].any()

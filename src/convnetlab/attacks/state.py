@@ -1,4 +1,4 @@
-"""The bookkeeping that all attacks share: who still stands, and which successes are real."""
+"""The bookkeeping of all attacks: which images are not fooled yet, and which successes are real."""
 
 from dataclasses import dataclass
 
@@ -13,7 +13,7 @@ from convnetlab.utils.progress import ProgressCallback
 
 @dataclass(frozen=True)
 class AttackResult:
-    """For every image: the best result so far, and the model's verdict on it."""
+    """For every image: the best adversarial image so far, its logits, and whether it succeeds."""
 
     images: Tensor
     logits: Tensor
@@ -22,10 +22,10 @@ class AttackResult:
 
 @dataclass
 class AttackState:
-    """One search on the images that still stand. Its fields shrink as they are fooled."""
+    """One attack in progress on a batch. Its per-image fields shrink as images are fooled."""
 
     engine: GradientEngine
-    spoils: AttackResult
+    result: AttackResult
     generator: torch.Generator
     targeted: bool
     early_stop: bool
@@ -33,60 +33,64 @@ class AttackState:
     classes: Tensor
     """The true classes or, if `targeted`, the wanted ones."""
     rows: Tensor
-    """Where these images are in `spoils`."""
+    """Where these images are in `result`."""
     progress: ProgressCallback = None
-    rivals: Tensor | None = None
+    wrong_classes: Tensor | None = None
     """For each image, one wrong class to aim at, though any wrong class will do."""
 
     def __len__(self) -> int:
         return len(self.rows)
 
-    def climb(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The logits, the objective to maximise and its gradient."""
-        aims = self.classes if self.rivals is None else torch.stack([self.classes, self.rivals], 1)
-        logits, gradient = self.engine.gradient(pixels, self._objective, aims)
-        return logits, self._objective(logits, aims), gradient.nan_to_num_(0, 0, 0)
+    def objective_gradient(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Compute the logits, the objective to maximise and its gradient."""
+        classes = self.classes
+        if self.wrong_classes is not None:
+            classes = torch.stack([classes, self.wrong_classes], 1)
+        logits, gradient = self.engine.gradient(pixels, self._objective, classes)
+        return logits, self._objective(logits, classes), gradient.nan_to_num_(0, 0, 0)
 
     def margin(self, logits: Tensor) -> Tensor:
-        """Above zero where the attack has reached its goal."""
-        lead = self.engine.task.margin(logits, self.classes)
-        return lead if self.targeted else -lead
+        """Compute each image's margin, which is above zero where the attack succeeds."""
+        margin = self.engine.task.margin(logits, self.classes)
+        return margin if self.targeted else -margin
 
-    def drop_fooled(self, pixels: Tensor, logits: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-        """Confirm the seeming successes. Returns `pixels` and `state` for the images still up."""
-        if self.early_stop and (seeming := self.margin(logits) > 0).any():
-            self._submit(pixels, seeming)
-            if (standing := ~self.spoils.success[self.rows]).logical_not().any():
-                self.keep(standing)
-                return tuple(tensor[standing] for tensor in (pixels, *state))
-        return pixels, *state
+    def drop_fooled(self, pixels: Tensor, logits: Tensor, *per_image: Tensor) -> tuple[Tensor, ...]:
+        """Record confirmed successes, and drop their rows from `pixels` and `per_image`."""
+        if self.early_stop and (unconfirmed := self.margin(logits) > 0).any():
+            self._record(pixels, unconfirmed)
+            if (robust_mask := ~self.result.success[self.rows]).logical_not().any():
+                self.keep(robust_mask)
+                return tuple(tensor[robust_mask] for tensor in (pixels, *per_image))
+        return pixels, *per_image
 
     def finish(self, pixels: Tensor) -> None:
-        """Hand in the last attempt on each image."""
+        """Record the last attempt on each remaining image."""
         if len(self):
-            self._submit(pixels, torch.ones_like(self.rows, dtype=torch.bool))
+            self._record(pixels, torch.ones_like(self.rows, dtype=torch.bool))
 
     def keep(self, chosen: Tensor) -> None:
+        """Narrow the state to the chosen images, in place."""
         self.ball, self.classes = self.ball.take(chosen), self.classes[chosen]
         self.rows = self.rows[chosen]
-        self.rivals = None if self.rivals is None else self.rivals[chosen]
+        self.wrong_classes = None if self.wrong_classes is None else self.wrong_classes[chosen]
 
-    def _submit(self, pixels: Tensor, chosen: Tensor) -> None:
-        """Only the 8-bit image counts, and only the model as `predict` runs it may judge."""
+    def _record(self, pixels: Tensor, chosen: Tensor) -> None:
+        """Round to 8 bits, classify as `predict` does, and store. A failure replaces no success."""
         images, rows = self.ball.take(chosen).to_8_bits(pixels[chosen]), self.rows[chosen]
-        logits = self.engine.verdict(images)
-        fooled = reached(self.engine.task, logits, self.classes[chosen], targeted=self.targeted)
-        better = fooled | ~self.spoils.success[rows]
+        logits = self.engine.predict_logits(images)
+        fooled = is_success(self.engine.task, logits, self.classes[chosen], targeted=self.targeted)
+        better = fooled | ~self.result.success[rows]
         rows = rows[better]
-        self.spoils.images[rows], self.spoils.logits[rows] = images[better], logits[better]
-        self.spoils.success[rows] = fooled[better]
+        self.result.images[rows], self.result.logits[rows] = images[better], logits[better]
+        self.result.success[rows] = fooled[better]
 
-    def _objective(self, logits: Tensor, aims: Tensor) -> Tensor:
-        if aims.ndim == 2:
-            return class_score(logits, aims[:, 1]) - class_score(logits, aims[:, 0])
-        log_odds = self.engine.task.log_odds_against(logits, aims)
+    def _objective(self, logits: Tensor, classes: Tensor) -> Tensor:
+        if classes.ndim == 2:
+            return class_score(logits, classes[:, 1]) - class_score(logits, classes[:, 0])
+        log_odds = self.engine.task.log_odds_against(logits, classes)
         return -log_odds if self.targeted else log_odds
 
 
-def reached(task: Task, logits: Tensor, classes: Tensor, *, targeted: bool) -> Tensor:
+def is_success(task: Task, logits: Tensor, classes: Tensor, *, targeted: bool) -> Tensor:
+    """Tell for each image whether the answer is wrong or, if `targeted`, the wanted class."""
     return task.is_right(task.answer(logits), classes) == targeted

@@ -1,4 +1,4 @@
-"""The one kind of model: pixels in, logits out."""
+"""`Classifier`, the module from pixels to logits that every fitted model is, and `Ensemble`."""
 
 from dataclasses import dataclass
 from math import prod
@@ -44,7 +44,7 @@ class ViewConfig:
 
 
 class Classifier(nn.Module):
-    """Maps pixels in [0, 1], (N, C, H, W) and of any size, to calibrated logits (N, classes)."""
+    """A map from pixels in [0, 1], (N, C, H, W) of any size, to calibrated logits (N, classes)."""
 
     temperature: Tensor
     offsets: Tensor
@@ -63,7 +63,7 @@ class Classifier(nn.Module):
         self.format = image_format
         self.view_config = view_config or ViewConfig(image_format.size, image_format.size)
         self.seen: Seen | None = None
-        """The images that helped to make it, where they are known."""
+        """The images that were used to fit or choose the model, if they are known."""
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("offsets", torch.zeros(len(task.classes)))
 
@@ -82,7 +82,7 @@ class Classifier(nn.Module):
 
     @property
     def working_size(self) -> Size:
-        """The largest size at which any part of it works."""
+        """The largest image size that its net, or any member of its ensemble, resizes to."""
         parts = (part for part in self.modules() if isinstance(part, Classifier))
         return max((part.view_config.size for part in parts), key=prod)
 
@@ -96,7 +96,8 @@ class Classifier(nn.Module):
             raise InputError(
                 f"Give images as (N, C, H, W) with 1 or 3 channels, not {tuple(pixels.shape)}."
             )
-        pixels = _in_proportion(with_channels(as_float(pixels), self.format.channels), self.format)
+        pixels = with_channels(as_float(pixels), self.format.channels)
+        pixels = _match_aspect_ratio(pixels, self.format)
         return [channels_last(view) for view in self.view_config.views(pixels)]
 
     def calibrated(self, logits: Tensor) -> Tensor:
@@ -108,7 +109,7 @@ class Classifier(nn.Module):
         self.offsets.copy_(calibration.offsets)
 
     def predictor(self, progress: ProgressCallback = None) -> Predictor:
-        """Wrap it for running on many images."""
+        """Wrap the model in a `Predictor`, for running on many images."""
         shape = self.format.channels, *self.input_size
         hardware = Hardware.on(self.device)
         return Predictor(self, self.task, hardware, shape, self.working_size, progress)
@@ -126,8 +127,8 @@ class Ensemble(nn.ModuleList):
         return cast(Classifier, self[0]).task.average(logits) if len(logits) > 1 else logits[0]
 
 
-def _in_proportion(pixels: Tensor, image_format: ImageFormat) -> Tensor:
-    """Crop or pad to the format's proportions, as reading a file does."""
+def _match_aspect_ratio(pixels: Tensor, image_format: ImageFormat) -> Tensor:
+    """Crop or pad to the format's aspect ratio, as reading a file does."""
     if image_format.centre_crop and size_of(pixels) != image_format.size:
         return centre_cropped(pixels, image_format)
     if image_format.resize == "stretch":

@@ -22,19 +22,19 @@ def copy_of(
     A `frozen` copy is for evaluation only, so its parameters share the original's memory.
     """
     # `deepcopy` alone refuses a module that holds a computed tensor, such as its last output.
-    held = (value for layer in net.modules() for value in vars(layer).values())
-    given: dict[int, Any] = {id(old): new for old, new in (replacing or {}).items()}
-    given |= {id(v): v.detach().clone() for v in held if isinstance(v, Tensor) and not v.is_leaf}
+    stored = (value for layer in net.modules() for value in vars(layer).values())
+    memo: dict[int, Any] = {id(old): new for old, new in (replacing or {}).items()}
+    memo |= {id(v): v.detach().clone() for v in stored if isinstance(v, Tensor) and not v.is_leaf}
     if not frozen:
-        return copy.deepcopy(net, given)
+        return copy.deepcopy(net, memo)
     shareable = (p for p in net.parameters() if type(p) is nn.Parameter and not p.is_inference())
-    given |= {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in shareable}
-    return copy.deepcopy(net, given).float().eval().requires_grad_(False)
+    memo |= {id(p): nn.Parameter(p.detach(), requires_grad=False) for p in shareable}
+    return copy.deepcopy(net, memo).float().eval().requires_grad_(False)
 
 
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode for a while. Each layer then gets its own mode back."""
+    """Switch to evaluation mode for a block, then restore each layer's own mode."""
     in_training = [module for module in model.modules() if module.training]
     model.eval()
     try:
@@ -49,7 +49,7 @@ def trainable(net: nn.Module) -> list[nn.Parameter]:
 
 
 def trainable_weights(net: nn.Module) -> list[nn.Parameter]:
-    """Filters and matrices: not biases, normalisation layers or frozen layers."""
+    """List the filters and matrices to train: no biases, normalisation or frozen layers."""
     layers = (layer for layer in net.modules() if isinstance(layer, nn.Conv2d | nn.Linear))
     weights = {layer.weight for layer in layers}
     return [parameter for parameter in trainable(net) if parameter in weights]
@@ -60,14 +60,14 @@ def first_convolution(net: nn.Module) -> nn.Conv2d | None:
 
 
 def set_training_mode(net: nn.Module) -> None:
-    """Like `net.train()`, except that a frozen normalisation layer's statistics stay frozen too."""
+    """Call `net.train()`, but keep the statistics of frozen normalisation layers frozen."""
     for layer in net.train().modules():
         if getattr(layer, "track_running_stats", False) and layer.affine and not trainable(layer):
             layer.eval()
 
 
 def digest_of(net: nn.Module, *facts: object) -> str:
-    """Changes with the net's weights, layers and code, and with the `facts`."""
+    """Hash the net's weights, layers and code, together with the `facts`."""
     digest = hashlib.sha256(ascii((net, facts)).encode())
     for tensor in net.state_dict().values():
         digest.update(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data)

@@ -17,12 +17,12 @@ from convnetlab.utils.pixels import Size, as_float
 from convnetlab.utils.progress import ProgressCallback, track
 from convnetlab.utils.seeding import stream
 
-_BATCHES_WORTH_A_COPY = 8
+_MIN_BATCHES_TO_OPTIMISE = 8
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Runs a module in evaluation mode. `Classifier.predictor` makes one."""
+    """A wrapper that runs a module in batches, in evaluation mode. See `Classifier.predictor`."""
 
     module: nn.Module
     task: Task
@@ -51,7 +51,7 @@ class Predictor:
         if cached:
             stand_ins = {layer: _CachedOutputs(outputs) for layer, outputs in cached.items()}
             fast = replace(self, module=copy_of(self.module, frozen=True, replacing=stand_ins))
-        if len(images) >= _BATCHES_WORTH_A_COPY * self.batch_size:
+        if len(images) >= _MIN_BATCHES_TO_OPTIMISE * self.batch_size:
             fast = fast.optimised()
         return self._recheck_in_fp32(fast.predict_batches(images), images)
 
@@ -101,7 +101,7 @@ class Predictor:
 
 
 class _CachedOutputs(nn.Module):
-    """Stands in for a layer whose outputs are known, so that the rest runs as it always does."""
+    """A stand-in for a layer whose outputs are cached, so that the rest runs unchanged."""
 
     def __init__(self, outputs: Tensor) -> None:
         super().__init__()

@@ -15,20 +15,23 @@ from convnetlab.utils.files import StrPath, as_path
 
 
 def is_pretrained_name(run: StrPath) -> bool:
+    """Tell whether `run` is a name like `timm/NAME`, and not an existing path."""
     return isinstance(run, str) and run.startswith(PREFIX) and not as_path(run).exists()
 
 
 def load_pretrained(name: str) -> Classifier:
+    """Load a timm model with its published head, class names and preprocessing."""
     with torch.random.fork_rng([]):
         net = create(name, pretrained=True).to(memory_format=torch.channels_last)
     if not net.num_classes:
         raise InputError(f"{name} has no output layer. Give it one: fit DATA --model {name}")
-    whole = nn.Sequential(standardise_for(net), net)
-    return Classifier(whole, SingleLabel(tuple(_class_names(net))), _published_format(net)).eval()
+    standardised = nn.Sequential(standardise_for(net), net)
+    task = SingleLabel(tuple(_class_names(net)))
+    return Classifier(standardised, task, _published_format(net)).eval()
 
 
 def _published_format(net: Any) -> ImageFormat:
-    """The format that reads files as timm's own transform for this model does."""
+    """Build the format that reads files as timm's own transform for this model does."""
     from timm.data import resolve_model_data_config
 
     config = resolve_model_data_config(net)

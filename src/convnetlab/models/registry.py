@@ -24,6 +24,7 @@ BACKBONE_SOURCES: tuple[type[Backbone], ...] = (TimmBackbone, RunBackbone)
 
 
 def architecture_named(model: str) -> type[Architecture]:
+    """Look up the class of the net or backbone that a recipe's `model` names."""
     for source in BACKBONE_SOURCES:
         if model.startswith(source.prefix):
             return source

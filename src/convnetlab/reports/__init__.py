@@ -24,7 +24,7 @@ def write_page(subject: RunResults | Study | Audit, path: Path) -> Path:
 
 
 class NotebookRenderer:
-    """Draws each `Displayable` result."""
+    """The renderer of `Displayable` results, as figures or as HTML."""
 
     def figures(self, result: object) -> dict[str, "Figure"]:
         from convnetlab.reports.notebook import figures_of

@@ -1,4 +1,4 @@
-"""What is most worth doing next. A piece of advice weighs about the accuracy that is at stake."""
+"""Advice on what to do next with a run."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,25 +11,28 @@ from convnetlab.tasks.predictions import supports_thresholds
 from convnetlab.utils.errors import some
 
 SURE = 0.9
-"""A confidence from which an answer counts as a firm one."""
+"""The confidence from which an answer counts as sure."""
 
-_FEWEST_TO_JUDGE_A_CLASS = 3
+_MIN_TEST_IMAGES_PER_CLASS = 3
 
 
 class Advice(NamedTuple):
+    """One suggestion. Its `weight` is roughly the accuracy that is at stake."""
+
     weight: float
     title: str
     reason: str
     section: str
-    """Of the page, where the evidence is."""
+    """The section of the page that holds the evidence."""
 
 
 def advise(run: RunResults) -> list[Advice]:
-    sources = _on_trust, _on_labels, _on_classes, _on_amount, _on_use
-    return sorted((piece for source in sources for piece in source(run)), reverse=True)[:3]
+    """Return the three suggestions with the most weight."""
+    rules = _reliability_advice, _label_advice, _class_advice, _learning_curve_advice, _usage_advice
+    return sorted((advice for rule in rules for advice in rule(run)), reverse=True)[:3]
 
 
-def _on_trust(run: RunResults) -> Iterator[Advice]:
+def _reliability_advice(run: RunResults) -> Iterator[Advice]:
     metrics, first = run.metrics, headline(run.metrics)
     (low, high), count = first["interval"], first["count"]
     if low <= first["majority_baseline"] and first["balanced_accuracy"] < 0.75:
@@ -57,15 +60,15 @@ def _on_trust(run: RunResults) -> Iterator[Advice]:
         yield Advice((high - low) / 4, title, reason, "classes")
 
 
-def _on_labels(run: RunResults) -> Iterator[Advice]:
+def _label_advice(run: RunResults) -> Iterator[Advice]:
     found, total = run.record.findings, sum(run.record.data.counts.values())
-    if firm := [suspect for suspect in found.training_suspects() if suspect.confidence >= SURE]:
-        count = _images(len(firm)) + " or more" * (len(found.suspect_labels) >= SUSPECTS_IN_A_RUN)
+    if sure := [suspect for suspect in found.training_suspects() if suspect.confidence >= SURE]:
+        count = _images(len(sure)) + " or more" * (len(found.suspect_labels) >= SUSPECTS_IN_A_RUN)
         reason = (
             f"A model that had not seen them firmly disputes the labels of {count}. "
-            f"{firm[0].path} is labelled {firm[0].label} but looks like {firm[0].suggested}."
+            f"{sure[0].path} is labelled {sure[0].label} but looks like {sure[0].suggested}."
         )
-        yield Advice(2 * len(firm) / found.judged, "Check the doubtful labels", reason, "data")
+        yield Advice(2 * len(sure) / found.judged, "Check the doubtful labels", reason, "data")
     if found.conflicts:
         reason = f"The same picture has different labels, as in {some(found.conflicts[0], 2)}."
         weight = 0.01 + 4 * len(found.conflicts) / total
@@ -78,18 +81,18 @@ def _on_labels(run: RunResults) -> Iterator[Advice]:
         )
 
 
-def _on_classes(run: RunResults) -> Iterator[Advice]:
+def _class_advice(run: RunResults) -> Iterator[Advice]:
     record, evidence = run.record, run.evidence
     tested = [(row["recall"], k) for k, row in enumerate(run.metrics["by_class"]) if row["count"]]
     recall, weakest = min(tested)
     gap = run.metrics["balanced_accuracy"] - recall
-    if gap > 0.02 and run.metrics["by_class"][weakest]["count"] >= _FEWEST_TO_JUDGE_A_CLASS:
+    if gap > 0.02 and run.metrics["by_class"][weakest]["count"] >= _MIN_TEST_IMAGES_PER_CLASS:
         cells = confusions(evidence.test.answers, evidence.test.labels)
-        rival = next(answer for truth, answer in cells if truth == weakest != answer)
+        confused_with = next(answer for truth, answer in cells if truth == weakest != answer)
         reason = (
             f"It is the weakest class: the model finds {recall:.0%} of it, after "
             f"{_images(record.data.train_class_counts[weakest])} to train on, and most often takes "
-            f"it for {record.classes[rival]}."
+            f"it for {record.classes[confused_with]}."
         )
         yield Advice(gap / 2, f"Add images of {record.classes[weakest]}", reason, "classes")
     if small := list(record.findings.small_classes):
@@ -97,7 +100,7 @@ def _on_classes(run: RunResults) -> Iterator[Advice]:
         yield Advice(len(small) / len(record.classes) / 4, "Fill the tiny classes", reason, "data")
 
 
-def _on_amount(run: RunResults) -> Iterator[Advice]:
+def _learning_curve_advice(run: RunResults) -> Iterator[Advice]:
     if len(run.history) < 2 or "val_accuracy" not in run.history[-1]:
         return
     before, last = run.history[-2:]
@@ -113,14 +116,15 @@ def _on_amount(run: RunResults) -> Iterator[Advice]:
             f"{last['val_accuracy']:.0%} of new ones. More images close such a gap best."
         )
         yield Advice(gap / 3, "Collect more images", reason, "learning")
-    elif "epoch" in last and (left := 1 - last["train_accuracy"]) > 0.05:
+    elif "epoch" in last and (train_error := 1 - last["train_accuracy"]) > 0.05:
         reason = (
-            f"The model still gets {left:.0%} of its own training images wrong. Raise --epochs."
+            f"The model still gets {train_error:.0%} of its own training images wrong. "
+            "Raise --epochs."
         )
-        yield Advice(left / 3, "Train for longer", reason, "learning")
+        yield Advice(train_error / 3, "Train for longer", reason, "learning")
 
 
-def _on_use(run: RunResults) -> Iterator[Advice]:
+def _usage_advice(run: RunResults) -> Iterator[Advice]:
     answers = run.evidence.on_new_images()
     wrong, unsure = ~answers.is_right, answers.confidence < SURE
     if supports_thresholds(answers) and (wrong & unsure).any() and unsure.double().mean() < 0.5:
@@ -141,4 +145,5 @@ def _on_use(run: RunResults) -> Iterator[Advice]:
 
 
 def _images(count: int) -> str:
+    """Format a count, as in `1 image` or `2,000 images`."""
     return f"{count:,} image{'s' * (count != 1)}"

@@ -1,4 +1,4 @@
-"""What a page shows of the faults in a data set."""
+"""The part of a page that shows a data set's faults: suspect labels, duplicates and leaks."""
 
 from typing import Any
 
@@ -7,13 +7,14 @@ from torch import Tensor
 from convnetlab.reports.encoding import compact_url
 from convnetlab.runs.findings import Findings
 
-_FAMILIES = 24
+_MAX_FAMILIES = 24
 
 
-def content(findings: Findings, pictures: Tensor) -> dict[str, Any]:
+def content(findings: Findings, thumbnails: Tensor) -> dict[str, Any]:
+    """Gather the template's variables for these findings and their thumbnails."""
     cards = {
-        path: {"path": path, "label": label, "split": split, "url": compact_url(picture)}
-        for (path, label, split), picture in zip(findings.pictured, pictures, strict=True)
+        path: {"path": path, "label": label, "split": split, "url": compact_url(thumbnail)}
+        for (path, label, split), thumbnail in zip(findings.pictured, thumbnails, strict=True)
     }
     conflicts, leaks = set(findings.conflicts), set(findings.leaks)
     kinds = {
@@ -35,12 +36,12 @@ def content(findings: Findings, pictures: Tensor) -> dict[str, Any]:
                 "count": len(families),
                 "families": [
                     (len(family), shown[:4])
-                    for family in families[:_FAMILIES]
+                    for family in families[:_MAX_FAMILIES]
                     if (shown := [cards[path] for path in family if path in cards])
                 ],
             }
             for title, families in kinds.items()
             if families
         ],
-        "blocky": max(pictures.shape[2:]) <= 48,
+        "blocky": max(thumbnails.shape[2:]) <= 48,
     }

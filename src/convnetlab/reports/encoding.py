@@ -12,7 +12,7 @@ from torch import Tensor
 
 from convnetlab.utils.pixels import as_bytes
 
-_LARGEST_LOSSLESS, _LARGEST_SHOWN = 36, 320
+_MAX_LOSSLESS_SIDE, _MAX_SHOWN_SIDE = 36, 320
 
 
 def figure_url(figure: Figure) -> str:
@@ -29,35 +29,35 @@ def image_url(image: Tensor) -> str:
 
 
 def compact_url(image: Tensor) -> str:
-    """For looking at. Only a tiny image, whose every pixel shows, is kept without loss."""
-    if max(image.shape[1:]) <= _LARGEST_LOSSLESS:
+    """Encode an image as a small JPEG data URL, or as PNG if so tiny that each pixel shows."""
+    if max(image.shape[1:]) <= _MAX_LOSSLESS_SIDE:
         return image_url(image)
-    picture, buffer = _as_picture(image), io.BytesIO()
-    picture.thumbnail((_LARGEST_SHOWN, _LARGEST_SHOWN))
+    picture, buffer = _to_pil(image), io.BytesIO()
+    picture.thumbnail((_MAX_SHOWN_SIDE, _MAX_SHOWN_SIDE))
     picture.save(buffer, "JPEG", quality=85)
     return _url("image/jpeg", buffer.getvalue())
 
 
 def png(image: Tensor) -> bytes:
-    """An image (C, H, W), of bytes or in [0, 1], without loss."""
+    """Encode an image (C, H, W), of bytes or in [0, 1], as a PNG file."""
     buffer = io.BytesIO()
-    _as_picture(image).save(buffer, "PNG")
+    _to_pil(image).save(buffer, "PNG")
     return buffer.getvalue()
 
 
 def enlarged(image: Tensor) -> Tensor:
-    """Whole pixels repeated, so that a small image can be seen."""
+    """Enlarge a small image by repeating whole pixels."""
     times = max(1, 256 // max(image.shape[1:]))
     return image.repeat_interleave(times, 1).repeat_interleave(times, 2)
 
 
 def filter_urls(filters: list[Any]) -> list[str]:
-    """Zero is mid-grey, and each filter has the whole range to itself."""
+    """Encode filters as data URLs. Zero is mid-grey, and each filter is scaled on its own."""
     weights = (torch.tensor(one) for one in filters if len(one) in {1, 3})
     return [image_url(0.5 + one / (2 * one.abs().max() + 1e-9)) for one in weights]
 
 
-def _as_picture(image: Tensor) -> Image.Image:
+def _to_pil(image: Tensor) -> Image.Image:
     return Image.fromarray(as_bytes(image).permute(1, 2, 0).squeeze(2).numpy())
 
 

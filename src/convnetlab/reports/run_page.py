@@ -1,4 +1,4 @@
-"""What the page of a run shows."""
+"""The template variables of a run's page."""
 
 from collections import Counter
 from math import sqrt
@@ -15,9 +15,9 @@ from convnetlab.tasks.caveats import caveats, headline
 from convnetlab.tasks.metrics import accuracy_of, confusions
 from convnetlab.tasks.predictions import Predictions, supports_thresholds
 
-_PAIRS = 10
-_MOST_CELLS = 6000
-_THRESHOLDS, _FEWEST_KEPT = (0, 0.5, 0.7, 0.9, 0.99), 30
+_MAX_PAIRS = 10
+_MAX_CELLS = 6000
+_THRESHOLDS, _MIN_KEPT = (0, 0.5, 0.7, 0.9, 0.99), 30
 
 
 def basic_content(run: RunResults) -> dict[str, Any]:
@@ -39,20 +39,20 @@ def content(run: RunResults) -> dict[str, Any]:
     test = evidence.test
     confidence, predicted, labels, right = test.confidence, test.answers, test.labels, test.is_right
     cells, sizes = confusions(predicted, labels), Counter(labels.tolist())
-    pictures = [
+    thumbnails = [
         {
-            "url": compact_url(picture),
+            "url": compact_url(image),
             "name": record.data.split["test"][row],
             "truth": int(labels[row]),
             "answer": int(predicted[row]),
             "confidence": confidence[row].item(),
         }
-        for row, picture in zip(evidence.thumbnail_rows.tolist(), evidence.thumbnails, strict=True)
+        for row, image in zip(evidence.thumbnail_rows.tolist(), evidence.thumbnails, strict=True)
     ]
     answers = evidence.on_new_images()
     by_class = [
-        row | {"place": place, "trained_on": record.data.train_class_counts[place]}
-        for place, row in enumerate(run.metrics["by_class"])
+        row | {"place": position, "trained_on": record.data.train_class_counts[position]}
+        for position, row in enumerate(run.metrics["by_class"])
     ]
     return (
         basic_content(run)
@@ -62,19 +62,16 @@ def content(run: RunResults) -> dict[str, Any]:
             "model": run.model_name,
             "advice": advise(run),
             "by_class": sorted(by_class, key=lambda row: row["recall"] if row["count"] else 2),
-            "cells": {
-                cell: (
-                    count,
-                    round(sqrt(count / sizes[cell[0]]), 2),
-                )  # the root lets rare ones show
-                for cell, count in list(cells.items())[:_MOST_CELLS]
+            "cells": {  # the square root lets rare ones show
+                cell: (count, round(sqrt(count / sizes[cell[0]]), 2))
+                for cell, count in list(cells.items())[:_MAX_CELLS]
             },
             "counts": [[*cell, count] for cell, count in cells.items()],
             "pairs": [(*cell, count) for cell, count in cells.items() if cell[0] != cell[1]][
-                :_PAIRS
+                :_MAX_PAIRS
             ],
             "errors": int((~right).sum()),
-            "pictures": sorted(pictures, key=_mistakes_first),
+            "pictures": sorted(thumbnails, key=_mistakes_first),
             "answers": answers,
             "from_test": int(evidence.is_fair_test.sum()),
             "thresholds": _thresholds(answers),
@@ -83,34 +80,37 @@ def content(run: RunResults) -> dict[str, Any]:
     )
 
 
-def robustness_curve(run: RunResults, found: Inspection) -> Figure:
-    groups = run.evidence.test.groups[run.evidence.sample_rows[: found.robust_mask.shape[1]]]
-    return image_plots.robustness((found.levels / 255).tolist(), found.robust_mask, groups)
+def robustness_curve(run: RunResults, inspection: Inspection) -> Figure:
+    """Plot the run's stored accuracy against ε."""
+    groups = run.evidence.test.groups[run.evidence.sample_rows[: inspection.robust_mask.shape[1]]]
+    return image_plots.robustness(
+        (inspection.levels / 255).tolist(), inspection.robust_mask, groups
+    )
 
 
 def _thresholds(answers: Predictions) -> list[dict[str, Any]]:
-    """The accuracy above each confidence that enough images reach."""
-    kept = {least: answers.confidence >= least for least in _THRESHOLDS}
+    """Compute the accuracy above each confidence threshold that enough images reach."""
+    kept = {threshold: answers.confidence >= threshold for threshold in _THRESHOLDS}
     return [
-        accuracy_of(answers.is_right[rows], answers.groups[rows]) | {"least": least}
-        for least, rows in kept.items()
-        if supports_thresholds(answers) and rows.sum() >= _FEWEST_KEPT
+        accuracy_of(answers.is_right[rows], answers.groups[rows]) | {"least": threshold}
+        for threshold, rows in kept.items()
+        if supports_thresholds(answers) and rows.sum() >= _MIN_KEPT
     ]
 
 
-def _mistakes_first(picture: dict[str, Any]) -> tuple[bool, float]:
-    return picture["truth"] == picture["answer"], -picture["confidence"]
+def _mistakes_first(thumbnail: dict[str, Any]) -> tuple[bool, float]:
+    return thumbnail["truth"] == thumbnail["answer"], -thumbnail["confidence"]
 
 
-def _inspection(run: RunResults, found: Inspection) -> dict[str, Any]:
+def _inspection(run: RunResults, inspection: Inspection) -> dict[str, Any]:
     classes, evidence = run.record.classes, run.evidence
-    accuracies = found.robust_mask.double().mean(1).tolist()
+    accuracies = inspection.robust_mask.double().mean(1).tolist()
     content = {
-        "full": bool(found.full),
+        "full": bool(inspection.full),
         "method": saliency_method(run.record),
-        "count": found.robust_mask.shape[1],
-        "accuracies": dict(zip(found.levels.tolist(), accuracies, strict=True)),
-        "curve": found.has_curve() and figure_url(robustness_curve(run, found)),
+        "count": inspection.robust_mask.shape[1],
+        "accuracies": dict(zip(inspection.levels.tolist(), accuracies, strict=True)),
+        "curve": inspection.has_curve() and figure_url(robustness_curve(run, inspection)),
         "maps": [
             {
                 "image": compact_url(image),
@@ -119,13 +119,14 @@ def _inspection(run: RunResults, found: Inspection) -> dict[str, Any]:
                 "answer": classes[evidence.test.answers[row]],
             }
             for image, saliency, row in zip(
-                found.explained, found.maps, found.explained_rows, strict=True
+                inspection.explained, inspection.maps, inspection.explained_rows, strict=True
             )
         ],
         "example": None,
     }
-    if len(found.original):
-        before, after, chances = found.original[0], found.adversarial[0], found.probabilities[:, 0]
+    if len(inspection.original):
+        before, after = inspection.original[0], inspection.adversarial[0]
+        probabilities = inspection.probabilities[:, 0]
         difference, factor = image_plots.magnified_difference(before, after)
         content["example"] = {
             "pictures": {
@@ -134,6 +135,9 @@ def _inspection(run: RunResults, found: Inspection) -> dict[str, Any]:
                 "result": compact_url(after),
             },
             "levels": int((after.int() - before).abs().max()),
-            "bars": [(classes[k], *chances[:, k].tolist()) for k in image_plots.likeliest(chances)],
+            "bars": [
+                (classes[k], *probabilities[:, k].tolist())
+                for k in image_plots.top_classes(probabilities)
+            ],
         }
     return content

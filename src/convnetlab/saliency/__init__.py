@@ -1,1 +1,1 @@
-"""What a model looks at."""
+"""Saliency maps and class images, which show what a model responds to."""

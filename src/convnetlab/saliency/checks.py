@@ -1,4 +1,4 @@
-"""Whether a map deserves belief."""
+"""Sanity checks of saliency maps: deletion, insertion and weight randomisation."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +17,10 @@ _POINTS = 11
 
 @dataclass(frozen=True, eq=False)
 class MapCheck:
-    """Each curve is the target's mean probability as 0%, 10%, ... 100% of the pixels change."""
+    """The result of `check_maps`.
+
+    Each curve is the target's mean probability as 0%, 10%, ... 100% of the pixels change.
+    """
 
     deletion: list[float]
     """The most salient pixels turn grey first. A good map's falls faster than a random one's."""
@@ -47,7 +50,7 @@ def check_maps(
     pixels = pixels.to(engine.device)
     classes = classes_to_explain(target, model, engine, pixels)
     maps = explain(model, pixels, classes, method=method, **options)
-    untrained = explain(_randomised(model), pixels, classes, method=method, **options)
+    untrained = explain(_with_shuffled_weights(model), pixels, classes, method=method, **options)
     random = torch.rand(maps.shape, generator=stream(0, "random map")).to(maps.device)
     grey = torch.full_like(pixels, 0.5)
 
@@ -70,7 +73,7 @@ def check_maps(
 
 
 def rank_correlation(first: Tensor, second: Tensor) -> float:
-    """Spearman's, as the mean over pairs of maps. A flat map correlates with nothing."""
+    """Compute the mean Spearman correlation over pairs of maps. A flat map counts as zero."""
     from scipy.stats import rankdata
 
     ranks = [torch.from_numpy(rankdata(maps.flatten(1).cpu(), axis=1)) for maps in (first, second)]
@@ -79,10 +82,10 @@ def rank_correlation(first: Tensor, second: Tensor) -> float:
 
 
 @torch.no_grad()
-def _randomised(model: nn.Module) -> nn.Module:
-    """A copy in which each layer's weights are shuffled, which keeps their scale."""
-    twin, generator = copy_of(model), stream(0, "random weights")
-    for weight in (parameter for parameter in twin.parameters() if parameter.ndim > 1):
+def _with_shuffled_weights(model: nn.Module) -> nn.Module:
+    """Copy the model and shuffle each layer's weights, which keeps their scale."""
+    shuffled, generator = copy_of(model), stream(0, "random weights")
+    for weight in (parameter for parameter in shuffled.parameters() if parameter.ndim > 1):
         order = torch.randperm(weight.numel(), generator=generator).to(weight.device)
         weight.copy_(weight.flatten()[order].view(weight.shape))
-    return twin
+    return shuffled

@@ -1,4 +1,4 @@
-"""A model's idea of a class (Simonyan et al. 2014)."""
+"""Class visualisation by gradient ascent on the pixels (Simonyan et al. 2014)."""
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +22,7 @@ def class_image(
     shape: tuple[int, int, int] | None = None,
     progress: ProgressCallback = show_bars,
 ) -> Tensor:
-    """The image (C, H, W) that maximises the class's score − (penalty / 2)·‖x − grey‖²."""
+    """Find the image (C, H, W) that maximises the class's score − (penalty / 2)·‖x − grey‖²."""
     if not penalty >= 0 or steps < 1:
         raise InputError("The penalty must be zero or more, and steps at least 1.")
     pixels = torch.full(input_shape(model, shape), 0.5)
@@ -30,7 +30,7 @@ def class_image(
     pixels, classes = pixels.to(engine.device), as_classes(target, model, engine, 1)
     with track(progress, "Drawing the class", steps) as advance:
         for step in range(steps):
-            slope = engine.gradient(pixels, class_score, classes)[1] - penalty * (pixels - 0.5)
-            pixels = step_along(pixels, slope, _FIRST_STEP * (1 - step / steps))
+            gradient = engine.gradient(pixels, class_score, classes)[1] - penalty * (pixels - 0.5)
+            pixels = step_along(pixels, gradient, _FIRST_STEP * (1 - step / steps))
             advance(1)
     return pixels[0].cpu()

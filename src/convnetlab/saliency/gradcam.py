@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al. 2017), on a layer that it finds for itself."""
+"""Grad-CAM (Selvaraju et al. 2017), with an automatic choice of layer."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -17,7 +17,7 @@ from convnetlab.utils.errors import InputError, unknown
 from convnetlab.utils.pixels import Size, size_of
 
 
-class _Output(NamedTuple):
+class _LayerOutput(NamedTuple):
     layer: nn.Module
     call: int
     """A layer may run more than once."""
@@ -26,40 +26,41 @@ class _Output(NamedTuple):
 
 @repeatable()
 def gradcam(engine: GradientEngine, pixels: Tensor, classes: Tensor, *, layer: str = "") -> Tensor:
-    """`layer` is a name from `named_modules`. An ensemble's map is the mean of its members'."""
+    """Compute Grad-CAM maps. An ensemble's map is the mean of its members'.
+
+    `layer` is a name from `named_modules`.
+    """
     layers = dict(engine.model.named_modules())
     if layer and layer not in layers:
         raise unknown("layer", layer, layers)
-    of_net = partial(
-        _of_net, layer=layers.get(layer) if layer else None, batch_size=engine.batch_size
+    net_maps = partial(
+        _net_maps, layer=layers.get(layer) if layer else None, batch_size=engine.batch_size
     )
-    return _of_model(engine.model, engine.layout(pixels), classes, of_net)
+    return _model_maps(engine.model, engine.layout(pixels), classes, net_maps)
 
 
-def _of_model(
-    model: nn.Module, pixels: Tensor, classes: Tensor, of_net: Callable[..., Tensor]
+def _model_maps(
+    model: nn.Module, pixels: Tensor, classes: Tensor, net_maps: Callable[..., Tensor]
 ) -> Tensor:
     if not isinstance(model, Classifier):
-        return of_net(model, pixels, classes)
+        return net_maps(model, pixels, classes)
     with torch.enable_grad():
         inputs = pixels.detach().requires_grad_()
         view = model.views(inputs)[0]
     if isinstance(model.net, Ensemble):
-        maps = torch.stack([_of_model(m, view.detach(), classes, of_net) for m in model.net]).mean(
-            0
-        )
+        member_maps = [_model_maps(m, view.detach(), classes, net_maps) for m in model.net]
+        maps = torch.stack(member_maps).mean(0)
     else:
-        maps = of_net(model.net, view.detach(), classes) / model.temperature
+        maps = net_maps(model.net, view.detach(), classes) / model.temperature
 
-    def carried_back(values: Tensor) -> Tensor:  # from what the net sees to the whole image
-        return torch.autograd.grad(view, inputs, values.expand_as(view), retain_graph=True)[0].sum(
-            1
-        )
+    def to_image_space(values: Tensor) -> Tensor:  # from what the net sees to the whole image
+        [spread] = torch.autograd.grad(view, inputs, values.expand_as(view), retain_graph=True)
+        return spread.sum(1)
 
-    return carried_back(maps[:, None]) / carried_back(maps.new_ones(())).clamp_min(1e-12)
+    return to_image_space(maps[:, None]) / to_image_space(maps.new_ones(())).clamp_min(1e-12)
 
 
-def _of_net(
+def _net_maps(
     net: nn.Module, pixels: Tensor, classes: Tensor, layer: nn.Module | None, batch_size: int
 ) -> Tensor:
     outputs = _trace(net, pixels[:1])
@@ -69,51 +70,51 @@ def _of_net(
     if grid is None:
         raise InputError("Grad-CAM needs a ConvNet or a vision transformer. Try smoothgrad.")
     named = [output for output in outputs if output.layer is layer]
-    chosen = named[-1] if named else _choose(outputs, grid)
+    chosen = named[-1] if named else _choose_layer(outputs, grid)
     if (layer and not named) or not _is_spatial(chosen.shape, grid):
         raise InputError("A named layer must give maps or patch tokens, and be in no ensemble.")
     batches = zip(pixels.split(batch_size), classes.split(batch_size), strict=True)
-    return torch.cat([_of_batch(net, batch, own, chosen, grid) for batch, own in batches])
+    return torch.cat([_batch_maps(net, batch, targets, chosen, grid) for batch, targets in batches])
 
 
-def _of_batch(
-    net: nn.Module, pixels: Tensor, classes: Tensor, chosen: _Output, grid: Size
+def _batch_maps(
+    net: nn.Module, pixels: Tensor, classes: Tensor, chosen: _LayerOutput, grid: Size
 ) -> Tensor:
-    calls, held = count(), []
+    calls, activations = count(), []
 
-    def tap(_: nn.Module, __: object, output: Tensor) -> Tensor | None:
+    def capture(_: nn.Module, __: object, output: Tensor) -> Tensor | None:
         if next(calls) != chosen.call:
             return None
-        held.append(output.detach().requires_grad_())  # so nothing before it is differentiated
-        return held[0].clone()  # an in-place ReLU may follow
+        activations.append(output.detach().requires_grad_())  # the backward pass stops here
+        return activations[0].clone()  # an in-place ReLU may follow
 
-    with torch.enable_grad(), chosen.layer.register_forward_hook(tap):
-        [slopes] = torch.autograd.grad(class_score(net(pixels), classes).sum(), held)
-    values, slopes = (_as_maps(tensor.detach(), grid) for tensor in (held[0], slopes))
-    evidence = (values * slopes.mean((2, 3), keepdim=True)).sum(1, keepdim=True)
+    with torch.enable_grad(), chosen.layer.register_forward_hook(capture):
+        [gradients] = torch.autograd.grad(class_score(net(pixels), classes).sum(), activations)
+    values, gradients = (_as_maps(tensor.detach(), grid) for tensor in (activations[0], gradients))
+    evidence = (values * gradients.mean((2, 3), keepdim=True)).sum(1, keepdim=True)
     # Where all the evidence is negative, the least negative is still where the net looks.
     floor = evidence.amin((2, 3), keepdim=True) * (evidence.amax((2, 3), keepdim=True) <= 0)
     return F.interpolate((evidence - floor).relu(), size_of(pixels), mode="bilinear")[:, 0]
 
 
-def _trace(net: nn.Module, pixels: Tensor) -> list[_Output]:
-    """Every layer's output, in the order in which they finish."""
-    outputs: list[_Output] = []
+def _trace(net: nn.Module, pixels: Tensor) -> list[_LayerOutput]:
+    """Run the net and list every layer's output shape, in the order in which the layers finish."""
+    outputs: list[_LayerOutput] = []
 
-    def note(calls: Iterator[int], layer: nn.Module, _: object, output: object) -> None:
-        outputs.append(_Output(layer, next(calls), getattr(output, "shape", torch.Size())))
+    def record(calls: Iterator[int], layer: nn.Module, _: object, output: object) -> None:
+        outputs.append(_LayerOutput(layer, next(calls), getattr(output, "shape", torch.Size())))
 
     with ExitStack() as hooks, torch.no_grad():
         for layer in net.modules():
-            hooks.enter_context(layer.register_forward_hook(partial(note, count())))
+            hooks.enter_context(layer.register_forward_hook(partial(record, count())))
         net(pixels)
     return outputs
 
 
-def _choose(outputs: list[_Output], grid: Size) -> _Output:
-    """In a transformer, what the last attention reads: after it, patches may no longer matter.
+def _choose_layer(outputs: list[_LayerOutput], grid: Size) -> _LayerOutput:
+    """Choose the last maps larger than one pixel or, in a transformer, the last attention's input.
 
-    In a ConvNet, the last maps that are more than one pixel.
+    After that attention, patches may no longer matter.
     """
     attention = [n for n, o in enumerate(outputs) if type(o.layer).__name__.endswith("Attention")]
     for output in reversed(outputs[: attention[-1]] if attention else []):
@@ -129,7 +130,7 @@ def _is_spatial(shape: torch.Size, grid: Size) -> bool:
 
 
 def _as_maps(values: Tensor, grid: Size) -> Tensor:
-    """(N, C, H, W), from that, from square (N, H, W, C), or from tokens that end in patches."""
+    """Convert to (N, C, H, W), from that, square (N, H, W, C), or tokens that end in patches."""
     if values.ndim == 3:
         return values[:, -grid[0] * grid[1] :].unflatten(1, grid).movedim(3, 1)
     _, first, second, third = values.shape

@@ -22,7 +22,7 @@ from convnetlab.utils.terminal import show_bars
 
 
 class Maps(Tensor, Displayable):
-    """A tensor (N, H, W) that also knows its images. Whatever is made from it is a plain one."""
+    """A tensor (N, H, W) of saliency maps, with their images. Operations return plain tensors."""
 
     images: Tensor
     titles: list[str]
@@ -37,15 +37,15 @@ class Maps(Tensor, Displayable):
 
 
 def gradient(engine: GradientEngine, pixels: Tensor, classes: Tensor) -> Tensor:
-    """The class score's gradient, largest over the channels (Simonyan et al. 2014)."""
+    """Take the class score's absolute gradient, largest over channels (Simonyan et al. 2014)."""
     return engine.gradient(pixels, class_score, classes)[1].abs().amax(1)
 
 
 def loss(engine: GradientEngine, pixels: Tensor, classes: Tensor) -> Tensor:
-    """The same for the cross-entropy. Beyond a confidence of 99.9% it fades no further."""
-    logits, slopes = engine.gradient(pixels, engine.task.log_odds_against, classes)
-    doubt = engine.task.log_odds_against(logits, classes).sigmoid().clamp_min(1e-3)
-    return (each(doubt) * slopes).abs().amax(1)
+    """Take the cross-entropy's absolute gradient. Beyond 99.9% confidence it fades no further."""
+    logits, gradients = engine.gradient(pixels, engine.task.log_odds_against, classes)
+    loss_scale = engine.task.log_odds_against(logits, classes).sigmoid().clamp_min(1e-3)
+    return (each(loss_scale) * gradients).abs().amax(1)
 
 
 def smoothgrad(
@@ -57,25 +57,26 @@ def smoothgrad(
     noise: float = 0.15,
     seed: int = 0,
 ) -> Tensor:
-    """The gradient's mean size over noisy copies (Smilkov et al. 2017)."""
+    """Average the absolute gradient over noisy copies of each image (Smilkov et al. 2017)."""
     # All images share the noise, so that one's map does not depend on the others.
     draws = noise * torch.randn(steps, *pixels.shape[1:], generator=stream(seed, "smoothgrad"))
     draws = draws.to(pixels.device)
-    slopes = (
-        _slopes(engine, image + draws, own) for image, own in zip(pixels, classes, strict=True)
+    gradients = (
+        _score_gradients(engine, image + draws, target)
+        for image, target in zip(pixels, classes, strict=True)
     )
-    return torch.stack([of_copies.abs().mean(0).amax(0) for of_copies in slopes])
+    return torch.stack([per_copy.abs().mean(0).amax(0) for per_copy in gradients])
 
 
 def integrated(
     engine: GradientEngine, pixels: Tensor, classes: Tensor, *, steps: int = 32, fill: float = 0.0
 ) -> Tensor:
-    """Each pixel's part in the score's rise from a plain image (Sundararajan et al. 2017)."""
+    """Integrate the gradients from a plain image to each image (Sundararajan et al. 2017)."""
     places, weights = (each(torch.from_numpy(values).to(pixels)) for values in leggauss(steps))
     maps = []
-    for change, own in zip(pixels - fill, classes, strict=True):
-        slopes = _slopes(engine, fill + (places + 1) / 2 * change, own)
-        maps.append(((slopes * weights).sum(0) / 2 * change).sum(0))
+    for change, target in zip(pixels - fill, classes, strict=True):
+        gradients = _score_gradients(engine, fill + (places + 1) / 2 * change, target)
+        maps.append(((gradients * weights).sum(0) / 2 * change).sum(0))
     return torch.stack(maps)
 
 
@@ -88,7 +89,7 @@ def occlusion(
     stride: int = 0,
     fill: float = 0.5,
 ) -> Tensor:
-    """The score's mean fall over the plain patches that hide a pixel (Zeiler and Fergus 2014)."""
+    """Average the score's drop over the plain patches that hide a pixel (Zeiler, Fergus 2014)."""
     size = size_of(pixels)
     window = window or max(1, min(size) // 4)
     stride = stride or max(1, window // 2)
@@ -96,21 +97,21 @@ def occlusion(
         raise InputError(
             f"Occlusion needs stride ≤ window ≤ {min(size)}, the images' shorter side."
         )
-    whole = class_score(engine.logits(pixels), classes)
-    falls, covers = torch.zeros_like(pixels[:, 0]), torch.zeros_like(pixels[0, 0])
+    clean_scores = class_score(engine.logits(pixels), classes)
+    drops, counts = torch.zeros_like(pixels[:, 0]), torch.zeros_like(pixels[0, 0])
     places = list(product(*(range(0, side - window + stride, stride) for side in size)))
-    for group in _groups(places, max(1, engine.batch_size // len(pixels))):
-        patches = [(slice(y, y + window), slice(x, x + window)) for y, x in group]
-        hidden = torch.cat([pixels] * len(patches))
-        for copies, (rows, columns) in zip(hidden.split(len(pixels)), patches, strict=True):
+    for chunk in _chunks(places, max(1, engine.batch_size // len(pixels))):
+        patches = [(slice(y, y + window), slice(x, x + window)) for y, x in chunk]
+        occluded = torch.cat([pixels] * len(patches))
+        for copies, (rows, columns) in zip(occluded.split(len(pixels)), patches, strict=True):
             copies[:, :, rows, columns] = fill
-        scores = class_score(engine.logits(hidden), classes.repeat(len(patches)))
-        for fall, (rows, columns) in zip(
-            whole - scores.view(len(patches), -1), patches, strict=True
+        scores = class_score(engine.logits(occluded), classes.repeat(len(patches)))
+        for drop, (rows, columns) in zip(
+            clean_scores - scores.view(len(patches), -1), patches, strict=True
         ):
-            falls[:, rows, columns] += fall.view(-1, 1, 1)
-            covers[rows, columns] += 1
-    return falls / covers
+            drops[:, rows, columns] += drop.view(-1, 1, 1)
+            counts[rows, columns] += 1
+    return drops / counts
 
 
 METHODS: dict[str, Callable[..., Tensor]] = {
@@ -133,10 +134,10 @@ def explain(
     progress: ProgressCallback = show_bars,
     **options: Any,
 ) -> Maps:
-    """Maps (N, H, W) of the evidence for `target`, by default for the model's own answer."""
+    """Compute saliency maps (N, H, W) for `target`, by default for the model's own answer."""
     check_method(method, options)
     pixels = as_pixels(images)
-    engine, home = GradientEngine(model, pixels, fold="layer" not in options), pixels.device
+    engine, input_device = GradientEngine(model, pixels, fold="layer" not in options), pixels.device
     pixels = pixels.to(engine.device)
     classes = classes_to_explain(target, model, engine, pixels)
     maps = []
@@ -144,15 +145,14 @@ def explain(
         for rows in torch.arange(len(pixels)).split(4 * engine.batch_size):
             maps.append(METHODS[method](engine, pixels[rows], classes[rows], **options))
             advance(len(rows))
-    result, names = (
-        torch.cat(maps).contiguous().to(home).as_subclass(Maps),
-        engine.task.classes,
-    )
-    result.images, result.titles = pixels.to(home), [names[k] for k in classes.tolist()]
+    result = torch.cat(maps).contiguous().to(input_device).as_subclass(Maps)
+    names = engine.task.classes
+    result.images, result.titles = pixels.to(input_device), [names[k] for k in classes.tolist()]
     return result
 
 
 def check_method(method: str, options: dict[str, Any]) -> None:
+    """Raise an error for an unknown saliency method, or an option that it cannot take."""
     if method not in METHODS:
         raise unknown("saliency method", method, METHODS)
     known = list(inspect.signature(METHODS[method]).parameters.values())[3:]
@@ -168,9 +168,9 @@ def check_method(method: str, options: dict[str, Any]) -> None:
             raise InputError(f"Cannot use {name} = {value!r}. Its default is {defaults[name]!r}.")
 
 
-def _slopes(engine: GradientEngine, copies: Tensor, own_class: Tensor) -> Tensor:
-    return engine.gradient(copies, class_score, own_class.expand(len(copies)))[1]
+def _score_gradients(engine: GradientEngine, copies: Tensor, target: Tensor) -> Tensor:
+    return engine.gradient(copies, class_score, target.expand(len(copies)))[1]
 
 
-def _groups(items: list[Any], size: int) -> Iterator[list[Any]]:
+def _chunks(items: list[Any], size: int) -> Iterator[list[Any]]:
     return (items[start : start + size] for start in range(0, len(items), size))

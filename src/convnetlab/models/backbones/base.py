@@ -70,15 +70,16 @@ class Backbone(Architecture):
 
 
 class FeatureExtractor(nn.Module):
-    """From pixels to one vector an image."""
+    """A module that maps pixels to one feature vector for each image."""
 
     is_trained = True
 
     def groups(self, pixels: Tensor) -> FeatureGroups:
+        """Compute the features, grouped by the depth of the layers that give them."""
         raise NotImplementedError
 
     def train(self, mode: bool = True) -> Self:
-        """Batch statistics stay: new ones would pull the features from under the head."""
+        """Set the mode, but keep pretrained batch statistics: the head was fitted with them."""
         for layer in super().train(mode).modules():
             if self.is_trained and getattr(layer, "track_running_stats", False):
                 layer.eval()
@@ -89,7 +90,7 @@ class FeatureExtractor(nn.Module):
 
 
 class TransferNet(nn.Module):
-    """Features, centred and scaled, and the output layer."""
+    """A feature extractor, the centring and scaling of its features, and the output layer."""
 
     mean: Tensor
     gain: Tensor
@@ -98,7 +99,7 @@ class TransferNet(nn.Module):
         self, features: FeatureExtractor, shape: Shape, classes: int, head: HeadKind
     ) -> None:
         super().__init__()
-        self.features, self.held_still = features, list[nn.Parameter]()
+        self.features, self.frozen_parameters = features, list[nn.Parameter]()
         with torch.no_grad(), evaluating(features):
             groups = features.groups(torch.zeros(1, *shape))
         width, self.views = 0, dict[str, int]()
@@ -108,8 +109,8 @@ class TransferNet(nn.Module):
                 width = self.views[name] = width + sum(part.shape[1] for part in parts)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("gain", torch.ones(width))
-        with_examples = {"knn": Neighbours, "rbf": Kernel}.get(head)
-        self.head: nn.Module = with_examples(classes) if with_examples else Head(width, classes)
+        example_head = {"knn": Neighbours, "rbf": Kernel}.get(head)
+        self.head: nn.Module = example_head(classes) if example_head else Head(width, classes)
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.classify(self.features(pixels))
@@ -118,12 +119,13 @@ class TransferNet(nn.Module):
         return self.head((features - self.mean) * self.gain)
 
     def freeze_all_but(self, count: int) -> None:
-        """Leave trainable the backbone's last `count` layers with weights, and all that follows."""
+        """Freeze the backbone up to its last `count` layers with weights. Zero freezes nothing."""
         modules = list(self.features.modules())
         places = [n for n, layer in enumerate(modules) if isinstance(layer, nn.Conv2d | nn.Linear)]
         for layer in modules[: places[-count]] if 0 < count < len(places) else ():
-            self.held_still += (p for p in layer.parameters(recurse=False) if p.requires_grad)
-        for parameter in self.held_still:
+            own = layer.parameters(recurse=False)
+            self.frozen_parameters += (p for p in own if p.requires_grad)
+        for parameter in self.frozen_parameters:
             parameter.requires_grad_(False)
 
 
@@ -132,6 +134,6 @@ def find_transfer_net(model: nn.Module) -> TransferNet:
 
 
 def pooled(stages: list[Tensor], blocks: int) -> list[Tensor]:
-    """The mean and the maximum of each map, in the last stages. A maximum keeps a small detail."""
+    """Take the mean and the maximum of each map in the last stages. Maxima keep small details."""
     kept = stages[-blocks:] if blocks > 1 else []
     return [summary for maps in kept for summary in (maps.mean((2, 3)), maps.amax((2, 3)))]

@@ -11,6 +11,8 @@ Role = Literal["cheap", "strong", "texture"]
 
 
 class BackboneInfo(NamedTuple):
+    """One row of the catalogue: a backbone's role, sizes, cost and licence."""
+
     name: str
     model: str
     """As a recipe names it."""

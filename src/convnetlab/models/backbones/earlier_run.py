@@ -18,6 +18,8 @@ from convnetlab.utils.pixels import Size, channels_last, resize, size_of, with_c
 
 
 class RunBackbone(Backbone):
+    """The backbone `run:FOLDER`, which takes its net from a stored run."""
+
     prefix = "run:"
 
     @property
@@ -33,7 +35,7 @@ class RunBackbone(Backbone):
 
 
 class RunFeatures(FeatureExtractor):
-    """A net of our own without its output layer: the last hidden layer, and earlier maps."""
+    """An earlier run's net without its output layer: the last hidden layer, and earlier maps."""
 
     def __init__(self, source: Classifier, blocks: int) -> None:
         super().__init__()
@@ -42,8 +44,8 @@ class RunFeatures(FeatureExtractor):
             source.view_config.window,
             blocks,
         )
-        *layers, last = _in_sequence(source.net)
-        for parameter in last.held_still if isinstance(last, TransferNet) else ():
+        *layers, last = _flatten_sequential(source.net)
+        for parameter in last.frozen_parameters if isinstance(last, TransferNet) else ():
             parameter.requires_grad_()
         self.layers = nn.ModuleList(
             [*layers, last.features] if isinstance(last, TransferNet) else layers
@@ -61,7 +63,7 @@ class RunFeatures(FeatureExtractor):
         return {ALL: pooled(list(stages.values()), self.blocks), LAST: [values]}
 
 
-def _in_sequence(net: nn.Module) -> list[nn.Module]:
+def _flatten_sequential(net: nn.Module) -> list[nn.Module]:
     if type(net) is not nn.Sequential:
         return [net]
-    return [layer for child in net for layer in _in_sequence(child)]
+    return [layer for child in net for layer in _flatten_sequential(child)]

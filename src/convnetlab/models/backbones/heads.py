@@ -1,4 +1,4 @@
-"""Output layers that hold examples instead of weights. Gradients flow through both."""
+"""The kNN and RBF heads, which store training examples. Gradients flow through both."""
 
 from typing import Any
 
@@ -8,12 +8,15 @@ from torch import Tensor, nn
 
 from convnetlab.utils.device import full_precision
 
-_SHARPNESS = 1 / 0.07  # of a neighbour's vote, by its cosine, as in DINO's evaluation
-_STRAY_VOTES = 0.01
+_INVERSE_TEMPERATURE = 1 / 0.07  # of a neighbour's vote, by its cosine, as in DINO's evaluation
+_VOTE_SMOOTHING = 0.01
 
 
-class Exemplars(nn.Module):
-    """Its buffers take their shapes from what is loaded. It reads only the last features."""
+class ExampleHead(nn.Module):
+    """A head that stores the features of examples, and reads only that many of the last features.
+
+    Its buffers take their shapes from the state dict that is loaded.
+    """
 
     examples: Tensor
 
@@ -35,8 +38,8 @@ class Exemplars(nn.Module):
         super()._load_from_state_dict(state, prefix, *rest)
 
 
-class Neighbours(Exemplars):
-    """A vote of the nearest examples by cosine. `examples` have length 1."""
+class Neighbours(ExampleHead):
+    """The kNN head: a vote of the nearest examples by cosine. `examples` have length 1."""
 
     labels: Tensor
     voters: Tensor
@@ -51,8 +54,8 @@ class Neighbours(Exemplars):
         return vote(cosines, self.labels[rows], self.classes)
 
 
-class Kernel(Exemplars):
-    """A weighted sum of Gaussian bumps, one on each example."""
+class Kernel(ExampleHead):
+    """The RBF head: a weighted sum of Gaussian kernels, one on each example."""
 
     weight: Tensor
     bias: Tensor
@@ -65,14 +68,15 @@ class Kernel(Exemplars):
 
 
 def vote(cosines: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """Logits from each image's neighbours, (N, k). A class without a vote stays possible."""
-    ballots = labels[:, :, None] == torch.arange(classes, device=labels.device)
-    shares = ((_SHARPNESS * cosines).softmax(1)[:, :, None] * ballots.to(cosines.dtype)).sum(1)
-    return (shares + _STRAY_VOTES / classes).log()
+    """Compute logits from each image's neighbours, (N, k). A class with no vote stays possible."""
+    is_class = labels[:, :, None] == torch.arange(classes, device=labels.device)
+    weights = (_INVERSE_TEMPERATURE * cosines).softmax(1)
+    shares = (weights[:, :, None] * is_class.to(cosines.dtype)).sum(1)
+    return (shares + _VOTE_SMOOTHING / classes).log()
 
 
 def gaussian_kernel(rows: Tensor, examples: Tensor) -> Tensor:
-    """exp(−γ·‖a − b‖²), where 1/γ is the mean squared distance between centred examples."""
+    """Compute exp(−γ·‖a − b‖²), where 1/γ is the mean squared distance between centred examples."""
     norms = examples.square().sum(1)
     distances = rows.square().sum(1, keepdim=True) + norms - 2 * rows @ examples.T
     return (-distances / (2 * norms.mean() + 1e-12)).exp()

@@ -34,6 +34,8 @@ _DINO_SIDES = 154, 196
 
 
 class TimmBackbone(Backbone):
+    """The backbone `timm/NAME`."""
+
     prefix = PREFIX
 
     pretrained: bool = True
@@ -92,7 +94,10 @@ class TimmFeatures(FeatureExtractor):
         return {ALL: earlier, LAST: [self.backbone.forward_head(last, pre_logits=True)]}
 
     def _of_tokens(self, inputs: Tensor) -> FeatureGroups:
-        """Class token and mean patch of the last blocks, and with the maximum of each quarter."""
+        """Take the class token and mean patch of the last blocks, and of each quarter of the depth.
+
+        The quarters also give the maximum over their patches.
+        """
         depth = len(self.backbone.blocks)
         late = range(max(0, depth - self.blocks), depth)
         quarters = {(depth * n - 1) // 4 for n in (1, 2, 3, 4)} if self.blocks > 1 else set()
@@ -115,11 +120,12 @@ class TimmFeatures(FeatureExtractor):
 
 
 def standardise_for(backbone: Any) -> Standardise:
+    """Build the input normalisation that a timm model was trained with."""
     return Standardise(list(backbone.pretrained_cfg["mean"]), list(backbone.pretrained_cfg["std"]))
 
 
 def published_settings(model: str) -> dict[str, Any]:
-    """timm's record of a model. Only its own names pass, so a run cannot name a path or URL."""
+    """Look up timm's config of a model. Only its names pass, so a run cannot name a path or URL."""
     import timm
 
     name = model.removeprefix(PREFIX)
@@ -131,6 +137,7 @@ def published_settings(model: str) -> dict[str, Any]:
 
 
 def create(model: str, *, pretrained: bool, **options: Any) -> Any:
+    """Create a timm model. If `pretrained`, its weights come from a file, the cache or the hub."""
     import timm
 
     name, hub_id = model.removeprefix(PREFIX), published_settings(model).get("hf_hub_id")

@@ -10,11 +10,13 @@ from convnetlab.models.exporters import onnx
 
 
 class Exporter(NamedTuple):
+    """One file format: how to write a model in it, and how to run the result."""
+
     name: str
     packages: tuple[str, ...]
     """What must be installed for it. Import these inside its functions."""
     most_bytes: float
-    """The most that a file can hold of weights."""
+    """The most bytes of weights that a file can hold."""
     convert: Callable[[Classifier, Tensor], bytes]
     """From a model and an example batch to the file's content."""
     run: Callable[[bytes, Sequence[Tensor]], list[Tensor]]

@@ -1,1 +1,1 @@
-"""Gradients by the pixels, for saliency maps and attacks."""
+"""Gradients with respect to the pixels, for saliency maps and attacks."""

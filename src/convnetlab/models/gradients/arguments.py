@@ -18,7 +18,7 @@ Classes = int | str | Tensor | Any
 
 
 def as_pixels(images: Any) -> Tensor:
-    """A float copy (N, C, H, W) of a batch or of one image."""
+    """Check a batch or one image, and return a float copy (N, C, H, W)."""
     try:
         pixels = as_float(torch.as_tensor(images).detach()).float().clone()
     except (TypeError, ValueError, RuntimeError):
@@ -39,7 +39,7 @@ def as_pixels(images: Any) -> Tensor:
 
 
 def as_classes(classes: Classes, model: nn.Module, engine: GradientEngine, count: int) -> Tensor:
-    """Positions (count,), on the engine's device."""
+    """Convert class names or positions to positions (count,), on the engine's device."""
     values = classes.tolist() if hasattr(classes, "tolist") else classes
     values = list(values) if isinstance(values, list | tuple) else [values] * count
     if len(values) != count:
@@ -68,14 +68,14 @@ def as_classes(classes: Classes, model: nn.Module, engine: GradientEngine, count
 def classes_to_explain(
     target: Classes, model: nn.Module, engine: GradientEngine, pixels: Tensor
 ) -> Tensor:
-    """The target or, without one, the model's own answers."""
+    """Return the target's positions or, without a target, the model's own answers."""
     if target is None:
         return engine.task.answer(engine.logits(pixels))
     return as_classes(target, model, engine, len(pixels))
 
 
 def input_shape(model: nn.Module, shape: tuple[int, int, int] | None) -> tuple[int, ...]:
-    """The shape of a batch of one image, for a search that starts from no image."""
+    """Return the shape of a batch of one image, for an optimisation that is given no image."""
     if shape:
         return 1, *shape
     if not isinstance(model, Classifier):

@@ -17,7 +17,7 @@ from convnetlab.utils.pixels import channels_last
 def optimised_copy(
     model: nn.Module, example: Tensor, expected: Tensor, hardware: Hardware, *, fold: bool = True
 ) -> nn.Module | None:
-    """A copy for channels-last batches, or None if that would not give the `expected` output.
+    """Make a faster copy for channels-last batches, or None if it misses the `expected` output.
 
     `view` fails on channels-last maps, and computed weights do not fold. Without `fold`, every
     layer keeps its name and its output.

@@ -11,9 +11,10 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 @torch.no_grad()
 def fold_batch_norms(model: nn.Module, pixels: Tensor) -> None:
-    """In place. It watches one pass, so it needs no knowledge of the net.
+    """Fold each batch norm into the convolution before it, in place.
 
-    It cannot see a convolution's output being read elsewhere too: compare the results afterwards.
+    One pass over `pixels` finds the pairs, in any net. It cannot see a convolution's output being
+    read elsewhere too: compare the results afterwards.
     """
     latest: list[tuple[nn.Module, Tensor]] = []
     pairs: dict[str, nn.Module] = {}
@@ -36,7 +37,7 @@ def fold_batch_norms(model: nn.Module, pixels: Tensor) -> None:
 
 
 def _fold(convolution: Any, norm: Any) -> nn.Module:
-    """Returns what is left of the normalisation layer: timm's also hold an activation."""
+    """Fold `norm` into `convolution`, and return what is left: timm's also hold an activation."""
     statistics = norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
     folded = fuse_conv_bn_weights(convolution.weight, convolution.bias, *statistics)
     convolution.weight, convolution.bias = folded

@@ -14,31 +14,34 @@ from convnetlab.utils.device import Hardware
 
 
 def pack_weights(model: nn.Module, hardware: Hardware) -> None:
-    """In place. Subclasses of `Linear`, such as the fp32 output layer, stay as they are."""
+    """Convert weights in place to the precision and layout that the hardware computes in.
+
+    Subclasses of `Linear`, such as the fp32 output layer, stay as they are.
+    """
     has_onednn = hardware.device.type == "cpu" and "AVX" in torch.backends.cpu.get_cpu_capability()
     for layer in model.modules():
         if hardware.bf16 and (isinstance(layer, nn.Conv2d) or type(layer) is nn.Linear):
             layer.bfloat16()
         if has_onednn and type(layer) is nn.Linear:
-            vars(layer)["forward"] = _Dense(layer.weight, layer.bias)
+            vars(layer)["forward"] = _PackedLinear(layer.weight, layer.bias)
     if has_onednn and hardware.bf16:
         unfuse_attention(model)
 
 
 def unfuse_attention(model: nn.Module) -> None:
-    """timm's switch. On a CPU the fused kernel forgoes bf16, and plain products are faster."""
+    """Turn off timm's fused attention: on a CPU it forgoes bf16, and plain products are faster."""
     for layer in model.modules():
         if hasattr(layer, "fused_attn"):
             vars(layer)["fused_attn"] = False
 
 
-class _Dense:
+class _PackedLinear:
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.weight, self.bias = weight, bias
         self._packed, self._packed_for = weight, 0
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return _Product.apply(inputs.to(self.weight.dtype), self)
+        return _PackedLinearFunction.apply(inputs.to(self.weight.dtype), self)
 
     def run(self, inputs: Tensor) -> Tensor:
         if (rows := inputs.shape[:-1].numel()) != self._packed_for:  # which decides the layout
@@ -50,13 +53,13 @@ class _Dense:
         return outputs.detach()  # as a view, it could not be changed in place
 
     @cached_property
-    def transposed(self) -> "_Dense":
-        return _Dense(self.weight.T.contiguous(), None)
+    def transposed(self) -> "_PackedLinear":
+        return _PackedLinear(self.weight.T.contiguous(), None)
 
 
-class _Product(torch.autograd.Function):
+class _PackedLinearFunction(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, layer: _Dense) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, layer: _PackedLinear) -> Tensor:
         ctx.layer = layer
         return layer.run(inputs)
 

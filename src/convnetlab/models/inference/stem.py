@@ -11,7 +11,7 @@ from convnetlab.utils.pixels import channels_last
 
 
 def restack_stem(model: nn.Module) -> None:
-    """In place, if the model has such a layer."""
+    """Replace a stride-2 first convolution by its stride-1 form, in place, if there is one."""
     for name, layer in list(model.named_modules()):
         if type(layer) is nn.Conv2d and layer.in_channels <= 3 and layer.stride == (2, 2):
             is_plain = (layer.groups, layer.dilation, layer.padding_mode) == (1, (1, 1), "zeros")

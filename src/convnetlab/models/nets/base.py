@@ -1,4 +1,4 @@
-"""What every net offers, and the pieces that they share."""
+"""The base class of architectures, and the layers and helpers that nets share."""
 
 from contextlib import ExitStack, suppress
 from math import sqrt
@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
 
 class Architecture(Settings):
-    """An architecture. Its fields are settings of a recipe."""
+    """A kind of net, which `build` makes. Its fields are settings of a recipe."""
 
     any_size: ClassVar[bool] = False
     """Whether one built net takes images of every size."""
@@ -46,7 +46,7 @@ class Architecture(Settings):
         raise NotImplementedError
 
     def natural_size(self, size: Size) -> Size:
-        """The size to work at, for images of this size, if the recipe names none."""
+        """Choose the input size for images of this size, if the recipe names none."""
         shrink = min(1, _LARGEST_SIDE / sqrt(size[0] * size[1]))
         return max(1, round(size[0] * shrink)), max(1, round(size[1] * shrink))
 
@@ -59,7 +59,7 @@ class Adaptive(nn.Module):
 
 
 class Head(nn.Linear):
-    """The output layer. In bf16, logits would be too coarse to rank close classes."""
+    """The output layer, run without autocast: bf16 logits are too coarse to rank close classes."""
 
     def forward(self, features: Tensor) -> Tensor:
         with full_precision(features):
@@ -67,7 +67,7 @@ class Head(nn.Linear):
 
 
 class Flatten(nn.Module):
-    """Flattens maps in the order of channels-last memory, which needs no copy."""
+    """A flatten layer in the order of channels-last memory, which needs no copy."""
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps.permute(0, 2, 3, 1).flatten(1)
@@ -75,29 +75,30 @@ class Flatten(nn.Module):
 
 @torch.no_grad()
 def adapt(net: nn.Module, pixels: Tensor) -> None:
-    """Show each adaptive layer its own input, and go no further than the last of them."""
-    waiting = [layer for layer in net.modules() if isinstance(layer, Adaptive)]
+    """Fit each adaptive layer to its own input, in one pass that stops after the last of them."""
+    pending = [layer for layer in net.modules() if isinstance(layer, Adaptive)]
 
-    def show(layer: nn.Module, inputs: tuple[Tensor]) -> None:
-        waiting.pop(0).adapt(inputs[0])
-        if not waiting:
-            raise _Adapted
+    def adapt_next(layer: nn.Module, inputs: tuple[Tensor]) -> None:
+        pending.pop(0).adapt(inputs[0])
+        if not pending:
+            raise _StopForward
 
     with ExitStack() as stack:
         stack.enter_context(evaluating(net))
-        stack.enter_context(suppress(_Adapted))
-        for layer in waiting:
-            stack.enter_context(layer.register_forward_pre_hook(show))
-        if waiting:
+        stack.enter_context(suppress(_StopForward))
+        for layer in pending:
+            stack.enter_context(layer.register_forward_pre_hook(adapt_next))
+        if pending:
             net(pixels)
 
 
-class _Adapted(Exception):
+class _StopForward(Exception):
     pass
 
 
 @torch.no_grad()
 def shape_after(layers: nn.Module, shape: Shape) -> Shape:
+    """Find the output shape of `layers` by running them on one blank image."""
     with evaluating(layers):
         return Shape(*layers(torch.zeros(1, *shape)).shape[1:])
 
@@ -105,6 +106,7 @@ def shape_after(layers: nn.Module, shape: Shape) -> Shape:
 def dense_layers(
     features: int, hidden: tuple[int, ...], classes: int, activation: Activation
 ) -> list[nn.Module]:
+    """Build the hidden layers with their activations, and the output layer."""
     layers: list[nn.Module] = []
     for width in hidden:
         layers += [nn.Linear(features, width), ACTIVATIONS[activation]()]
@@ -113,7 +115,7 @@ def dense_layers(
 
 
 def per_stage(name: str, values: tuple[int, ...], stages: int) -> tuple[int, ...]:
-    """One value for each stage, from as many or from a single one."""
+    """Expand a setting to one value for each stage, from as many or from a single one."""
     if len(values) not in {1, stages}:
         raise ValueError(f"{name} needs one value, or one for each of the {stages} widths")
     return values * (stages // len(values))

@@ -64,7 +64,7 @@ class LeNet(Architecture):
 
 
 def convolution(shape: Shape, width: int, kernel: int, padding: int, groups: int = 1) -> nn.Conv2d:
-    """A map that the kernel would use up is padded to keep its size."""
+    """Build a convolution, padded to keep the map's size if the kernel would cover all of it."""
     too_small = min(shape.height, shape.width) + 2 * padding <= kernel
     padding = kernel // 2 if too_small else padding
     return SpectralConv2d(shape.channels, width, kernel, padding=padding, groups=groups)

@@ -1,4 +1,4 @@
-"""What a net costs, by layer."""
+"""A net's parameters, multiply-adds and memory, and the checks that refuse too large a net."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -18,15 +18,15 @@ from convnetlab.utils.device import Hardware, free_host_bytes
 from convnetlab.utils.errors import TooLargeError
 from convnetlab.utils.pixels import Size
 
-_BYTES_A_PARAMETER = 20  # the value, its gradient, two moments and a bf16 copy of the first two
-_BYTES_A_NEURON = {True: 8, False: 14}  # in bf16 or not: what a step keeps for its backward pass
+_BYTES_PER_PARAMETER = 20  # the value, its gradient, two moments and a bf16 copy of the first two
+_BYTES_PER_NEURON = {True: 8, False: 14}  # in bf16 or not: what a step keeps for its backward pass
 
 _LENGTHS = "kernels", "norm_windows", "padding", "crop_padding"  # settings that are in pixels
 _ALWAYS_ALLOWED_LENGTH = 15  # so that usual settings work on the tiniest images
 
 
 class LayerCost(NamedTuple):
-    """For one image."""
+    """One layer's cost for one image."""
 
     name: str
     parameters: int
@@ -36,7 +36,7 @@ class LayerCost(NamedTuple):
 
 @torch.no_grad()
 def layer_costs(net: nn.Module, shape: Shape) -> list[LayerCost]:
-    """The cost of each convolution and dense layer, in the order in which they run."""
+    """Measure the cost of each convolution and dense layer, in the order in which they run."""
     costs = []
 
     def count(name: str, layer: nn.Conv2d | nn.Linear, _: object, output: Tensor) -> None:
@@ -54,7 +54,10 @@ def layer_costs(net: nn.Module, shape: Shape) -> list[LayerCost]:
 
 @contextmanager
 def refusing_too_many_weights() -> Iterator[None]:
-    """Counts weights as layers are made, which is before their memory is first touched."""
+    """Raise an error if the layers built in this block would not fit in memory for training.
+
+    Weights are counted as layers are made, which is before their memory is first touched.
+    """
     count, free = 0, free_host_bytes()
     refusal = (
         f"This net has too many weights for the {free / 1e9:.1f} GB of memory that is free. "
@@ -64,7 +67,7 @@ def refusing_too_many_weights() -> Iterator[None]:
     def add(_: nn.Module, __: str, parameter: nn.Parameter) -> None:
         nonlocal count
         count += 0 if parameter is None else parameter.numel()
-        if count * _BYTES_A_PARAMETER > free:
+        if count * _BYTES_PER_PARAMETER > free:
             raise TooLargeError(refusal)
 
     with register_module_parameter_registration_hook(add):
@@ -78,34 +81,34 @@ def refusing_too_many_weights() -> Iterator[None]:
 
 def check_lengths(settings: Mapping[str, Any], size: Size) -> None:
     """Refuse kernels and margins beyond the images' size, which spend minutes on padding."""
-    most = max(*size, _ALWAYS_ALLOWED_LENGTH)
+    limit = max(*size, _ALWAYS_ALLOWED_LENGTH)
     for name in _LENGTHS:
         value = settings.get(name, 0)
-        if max(value if isinstance(value, list) else [value]) > most:
+        if max(value if isinstance(value, list) else [value]) > limit:
             raise TooLargeError(
                 f"{name}={value} is too large for images of {size[0]}×{size[1]} pixels. "
-                f"Set at most {most}."
+                f"Set at most {limit}."
             )
 
 
 def check_batch(net: nn.Module, shape: Shape, batch: int, hardware: Hardware) -> None:
-    """Refuse a training step that the system would kill the process for."""
+    """Refuse a batch size whose training step would run out of memory."""
     neurons = prod(shape) + sum(cost.neurons for cost in layer_costs(net, shape))
-    each, free = neurons * _BYTES_A_NEURON[hardware.bf16], hardware.free_bytes()
-    if batch * each > free:
-        fitting = free // each // 2
-        remedy = f"batch_size={fitting}" if fitting > 1 else "a smaller size"
+    per_image, free = neurons * _BYTES_PER_NEURON[hardware.bf16], hardware.free_bytes()
+    if batch * per_image > free:
+        safe_batch = free // per_image // 2
+        remedy = f"batch_size={safe_batch}" if safe_batch > 1 else "a smaller size"
         raise TooLargeError(
-            f"A batch of {batch:,} images needs about {batch * each / 1e9:,.1f} GB of memory, and "
-            f"{free / 1e9:.1f} GB is free. Set {remedy}."
+            f"A batch of {batch:,} images needs about {batch * per_image / 1e9:,.1f} GB of "
+            f"memory, and {free / 1e9:.1f} GB is free. Set {remedy}."
         )
 
 
 def equal_mlp(net: nn.Module, shape: Shape, activation: Activation) -> nn.Module:
-    """An MLP with as many neurons in each layer as `net` has."""
+    """Build an MLP with as many neurons in each layer as `net` has."""
     neurons = [cost.neurons for cost in layer_costs(net, shape)]
     parameters = sum((inputs + 1) * width for inputs, width in pairwise([prod(shape), *neurons]))
-    needed, free = parameters * _BYTES_A_PARAMETER, free_host_bytes()
+    needed, free = parameters * _BYTES_PER_PARAMETER, free_host_bytes()
     if needed > free:
         raise TooLargeError(
             f"The MLP of equal neurons has {parameters:,} parameters. Training it takes "

@@ -14,12 +14,14 @@ CustomModel = nn.Module | Callable[[], nn.Module]
 
 
 class Custom(Architecture):
+    """The architecture of a user's own module, which takes images at their own size."""
+
     def natural_size(self, size: Size) -> Size:
         return size
 
 
 class CustomNet(nn.Module):
-    """Holds a copy of the user's module, and keeps to the plain layout that its `view`s need."""
+    """A wrapper of a copy of the user's module. Inputs are made contiguous, as `view` needs."""
 
     def __init__(self, model: CustomModel | None) -> None:
         super().__init__()

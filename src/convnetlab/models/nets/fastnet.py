@@ -12,20 +12,22 @@ from convnetlab.utils.errors import TooLargeError
 from convnetlab.utils.pixels import Size
 from convnetlab.utils.settings import Sizes
 
-_MOST_VALUES_TO_WHITEN = 1024  # the work grows with their square, and then their cube
+_MAX_VALUES_TO_WHITEN = 1024  # the work grows with their square, and then their cube
 _SMALLEST_SIDE = 17  # the least that leaves a map of 2×2 after three blocks
 
 
 class FastNet(Architecture):
+    """A whitening layer, blocks of convolutions with batch norm, and global max pooling."""
+
     any_size = True
 
     widths: Annotated[Sizes, Field(min_length=1)] = (32, 96, 128)
     """One block for each. A block halves the size of the maps."""
     kernels: Annotated[Sizes, Field(min_length=2, max_length=2)] = (2, 3)
-    """Of the whitening layer, and of the blocks."""
+    """The kernel sizes of the whitening layer and of the blocks."""
     activation: Activation = "silu"
     patterns: NonNegativeInt = 0
-    """The whitening layer keeps only this many of the strongest. Zero means all."""
+    """The whitening layer keeps only this many principal components. Zero means all."""
     round_up: bool = False
     """Pooling keeps an odd last row and column."""
     residual: bool = False
@@ -47,15 +49,15 @@ class FastNet(Architecture):
         layers: list[nn.Module] = [whitening, ACTIVATIONS[self.activation]()]
         channels = whitening.out_channels
         for width in self.widths:
-            layers += self._unit(channels, width, MaxPool(round_up=self.round_up))
-            rest = self._unit(width, width)
-            layers += [Residual(*rest, *self._unit(width, width))] if self.residual else rest
+            layers += self._conv_layers(channels, width, MaxPool(round_up=self.round_up))
+            rest = self._conv_layers(width, width)
+            layers += [Residual(*rest, *self._conv_layers(width, width))] if self.residual else rest
             channels = width
         head = Head(channels, classes, bias=False)
         nn.init.normal_(head.weight, std=1 / channels)
         return nn.Sequential(*layers, GlobalMaxPool(), head)
 
-    def _unit(self, channels: int, width: int, *pooling: nn.Module) -> list[nn.Module]:
+    def _conv_layers(self, channels: int, width: int, *pooling: nn.Module) -> list[nn.Module]:
         convolution = _convolution(channels, width, self.kernels[1])
         return [convolution, *pooling, _normalisation(width), ACTIVATIONS[self.activation]()]
 
@@ -69,13 +71,13 @@ class Whitening(nn.Conv2d, Adaptive):
     """A frozen convolution that decorrelates patches. Each filter comes with its negative."""
 
     def __init__(self, channels: int, kernel: int, patterns: int = 0) -> None:
-        every = channels * kernel**2
-        super().__init__(channels, 2 * min(every, patterns or every), kernel, bias=False)
+        values = channels * kernel**2
+        super().__init__(channels, 2 * min(values, patterns or values), kernel, bias=False)
         self.requires_grad_(False)
 
     def adapt(self, inputs: Tensor) -> None:
         kernel = self.weight.shape[-1]
-        if (values := self.weight[0].numel()) > _MOST_VALUES_TO_WHITEN:
+        if (values := self.weight[0].numel()) > _MAX_VALUES_TO_WHITEN:
             raise TooLargeError(
                 f"Patches of {kernel}×{kernel} pixels have {values:,} values, too many to whiten. "
                 "Make the first of kernels smaller."
@@ -88,7 +90,7 @@ class Whitening(nn.Conv2d, Adaptive):
 
 
 def _convolution(channels: int, width: int, kernel: int) -> nn.Conv2d:
-    """Starts as the identity, as far as its shape allows."""
+    """Build a convolution that starts as the identity, as far as its shape allows."""
     convolution = nn.Conv2d(channels, width, kernel, padding=kernel // 2, bias=False)
     nn.init.dirac_(convolution.weight[:channels])
     return convolution

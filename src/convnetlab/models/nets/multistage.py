@@ -24,6 +24,8 @@ from convnetlab.utils.settings import Sizes
 
 
 class MultiStage(Architecture):
+    """Two stages with Lp pooling. With `branch`, the dense layers read the first stage too."""
+
     widths: Annotated[Sizes, Field(min_length=2, max_length=2)] = (16, 512)
     kernels: Sizes = (5, 7)
     groups: PositiveInt = 1
@@ -74,7 +76,7 @@ class MultiStage(Architecture):
 
 
 class Branches(nn.ModuleList):
-    """Sends one input down every path, and joins their outputs."""
+    """Parallel paths on one input, whose outputs are concatenated."""
 
     def forward(self, maps: Tensor) -> Tensor:
         outputs = [path(maps) for path in reversed(self)]  # Grad-CAM reads the last to run

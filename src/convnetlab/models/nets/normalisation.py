@@ -16,6 +16,7 @@ _VARIANCE_FLOOR = 1e-6  # keeps values and gradients finite where an image is fl
 
 
 def preprocessing(kind: Preprocess, channels: int) -> nn.Module:
+    """Build the first layer that the setting `preprocess` names."""
     if kind == "standardise":
         return AdaptiveStandardise([0.0] * channels, [1.0] * channels)
     return YuvContrast() if kind == "yuv-lcn" else nn.Identity()
@@ -43,6 +44,8 @@ class Standardise(nn.Module):
 
 
 class AdaptiveStandardise(Standardise, Adaptive):
+    """A `Standardise` whose mean and deviation come from the training images."""
+
     def adapt(self, inputs: Tensor) -> None:
         variance, mean = torch.var_mean(inputs, (0, 2, 3))
         self.mean.copy_(mean)
@@ -50,10 +53,11 @@ class AdaptiveStandardise(Standardise, Adaptive):
 
 
 class LocalNormalisation(nn.Module):
-    """Subtracts the Gaussian-weighted mean of the neighbourhood, taken across all maps.
+    """Local contrast normalisation (Jarrett et al. 2009).
 
-    If `divisive`, it then divides by the local deviation or, where that is smaller, by the
-    image's mean deviation, so that flat regions are not blown up (Jarrett et al. 2009).
+    It subtracts the Gaussian-weighted mean of the neighbourhood, taken across all maps. If
+    `divisive`, it then divides by the local deviation or, where that is smaller, by the image's
+    mean deviation, so that flat regions are not blown up.
     """
 
     def __init__(self, window: int, *, divisive: bool) -> None:
@@ -73,9 +77,9 @@ class LocalNormalisation(nn.Module):
             return (self._blur(across, 2) @ across @ self._blur(across, 3).T).to(maps.dtype)
 
     def _blur(self, maps: Tensor, dim: int) -> Tensor:
-        """A matrix whose rows each sum to 1, so the mean is right at the borders too."""
-        places = torch.arange(maps.shape[dim], dtype=maps.dtype, device=maps.device)
-        weights = gaussian(places[:, None] - places, self.window)
+        """Build the blur matrix for `dim`. Each row sums to 1, so the mean holds at borders too."""
+        positions = torch.arange(maps.shape[dim], dtype=maps.dtype, device=maps.device)
+        weights = gaussian(positions[:, None] - positions, self.window)
         return weights / weights.sum(1, keepdim=True)
 
     def extra_repr(self) -> str:

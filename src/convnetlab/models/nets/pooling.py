@@ -12,12 +12,12 @@ from convnetlab.utils.pixels import Size, size_of
 
 
 def gaussian(offsets: Tensor, window: int) -> Tensor:
-    """Unnormalised weights by distance from a window's centre. σ is a quarter of the window."""
+    """Compute unnormalised weights by distance from a window's centre, with σ a quarter of it."""
     return torch.exp(-0.5 * (4 * offsets / window) ** 2) * (offsets.abs() <= window / 2)
 
 
 class MaxPool(nn.Module):
-    """Halves the maps. With `round_up`, an odd last row or column is kept."""
+    """2×2 max pooling. With `round_up`, an odd last row or column is kept."""
 
     def __init__(self, *, round_up: bool = False) -> None:
         super().__init__()
@@ -36,23 +36,23 @@ class MaxPool(nn.Module):
 
 
 class _Halved(torch.autograd.Function):
-    """These windows do not overlap, so gradients can be put in place instead of added up."""
+    """2×2 max pooling whose backward pass scatters without adding, as windows do not overlap."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, round_up: bool) -> Tensor:
-        pooled, places = F.max_pool2d_with_indices(maps, _fitted(2, maps), ceil_mode=round_up)
-        ctx.save_for_backward(places)
+        pooled, indices = F.max_pool2d_with_indices(maps, _fitted(2, maps), ceil_mode=round_up)
+        ctx.save_for_backward(indices)
         ctx.size = size_of(maps)
         return pooled
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
-        [places] = ctx.saved_tensors
+        [indices] = ctx.saved_tensors
         if upstream.is_cpu:  # `max_unpool2d` without its check, which refuses maps of one row
-            return torch.ops.aten.max_unpool2d(upstream, places, ctx.size), None
-        places, values = (maps.movedim(1, 3).flatten(1, 2) for maps in (places, upstream))
+            return torch.ops.aten.max_unpool2d(upstream, indices, ctx.size), None
+        indices, values = (maps.movedim(1, 3).flatten(1, 2) for maps in (indices, upstream))
         spread = values.new_zeros(len(values), prod(ctx.size), values.shape[2])
-        return spread.scatter_(1, places, values).unflatten(1, ctx.size).movedim(3, 1), None
+        return spread.scatter_(1, indices, values).unflatten(1, ctx.size).movedim(3, 1), None
 
 
 class GlobalMaxPool(nn.Module):
@@ -61,7 +61,7 @@ class GlobalMaxPool(nn.Module):
 
 
 class LpPool(nn.Module):
-    """(Σ G·|x|ᵖ)^(1/p) over each window, where the Gaussian G sums to 1."""
+    """Lp pooling: (Σ G·|x|ᵖ)^(1/p) over each window, where the Gaussian G sums to 1."""
 
     def __init__(self, power: float, window: int, stride: int) -> None:
         super().__init__()
@@ -83,7 +83,7 @@ class LpPool(nn.Module):
 
 
 class _LpNorm(torch.autograd.Function):
-    """Powers are taken only of ratios near or below 1, so none overflows, even in bf16."""
+    """Lp pooling that takes powers only of ratios near or below 1, so none overflows in bf16."""
 
     @staticmethod
     def forward(
@@ -95,8 +95,8 @@ class _LpNorm(torch.autograd.Function):
             torch.maximum(largest, values, out=largest)
         total = torch.zeros_like(largest)
         for values, weight in taps:
-            total.add_(_raise(values / largest, power), alpha=weight)
-        pooled = _raise(total, 1 / power).mul_(largest)
+            total.add_(_pow_(values / largest, power), alpha=weight)
+        pooled = _pow_(total, 1 / power).mul_(largest)
         ctx.save_for_backward(maps, pooled)
         ctx.settings = weights, power, stride
         return pooled
@@ -104,33 +104,34 @@ class _LpNorm(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None, None]:
-        """∂y/∂x = G · sign(x) · (|x| / y)^(p − 1)."""
+        """Apply ∂y/∂x = G · sign(x) · (|x| / y)^(p − 1)."""
         (maps, pooled), (weights, power, stride) = ctx.saved_tensors, ctx.settings
         pooled = pooled.clamp_min(torch.finfo(maps.dtype).tiny)
         gradient, upstream = torch.zeros_like(maps), torch.empty_like(pooled).copy_(upstream)
-        places = zip(_taps(maps, weights, stride), _taps(gradient, weights, stride), strict=True)
+        taps = zip(_taps(maps, weights, stride), _taps(gradient, weights, stride), strict=True)
         keeps_sign = power % 2 == 0  # for then p − 1 is odd
-        for (values, weight), (share, _) in places:
+        for (values, weight), (share, _) in taps:
             ratios = values / pooled if keeps_sign else (values / pooled).abs_()
-            share.addcmul_(_raise(ratios, power - 1), upstream, value=weight)
+            share.addcmul_(_pow_(ratios, power - 1), upstream, value=weight)
         return gradient if keeps_sign else gradient.mul_(maps.sign()), None, None, None
 
 
 def _taps(maps: Tensor, weights: list[list[float]], stride: int) -> list[tuple[Tensor, float]]:
-    """For each place in the window: a view of its value in every window, and its weight."""
+    """List, for each position in the window, a view of its value in all windows and its weight."""
     height, width = len(weights), len(weights[0])
     windows = maps.unfold(2, height, stride).unfold(3, width, stride)
     return [(windows[..., y, x], weights[y][x]) for y, x in product(range(height), range(width))]
 
 
-def _raise(values: Tensor, power: float) -> Tensor:
-    """In place. Squares and square roots are many times faster than a general power."""
+def _pow_(values: Tensor, power: float) -> Tensor:
+    """Raise to a power in place, by squares and square roots if possible: they are much faster."""
     if power > 2 and power % 2 == 0:
-        return _raise(values.square_(), power / 2)
+        return _pow_(values.square_(), power / 2)
     if 0 < power < 0.5 and (1 / power) % 2 == 0:
-        return _raise(values.sqrt_(), power * 2)
+        return _pow_(values.sqrt_(), power * 2)
     return values.pow_(power)
 
 
 def _fitted(window: int, maps: Tensor) -> Size:
+    """Shrink a square window to the size of the maps, where they are smaller."""
     return min(window, maps.shape[2]), min(window, maps.shape[3])
