@@ -11,15 +11,15 @@ from convnetlab.utils import deadline
 @pytest.fixture
 def steps_take(monkeypatch):
     """A clock that moves only when a step is made."""
-    now, new_share = [0.0], loop.WeightAverage.new_share
+    now, update_rate = [0.0], loop.WeightAverage.update_rate
 
     def set_pace(seconds):
         def tick(average, step):
             now[0] += seconds(step)
-            return new_share(average, step)
+            return update_rate(average, step)
 
         monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: now[0]))
-        monkeypatch.setattr(loop.WeightAverage, "new_share", tick)
+        monkeypatch.setattr(loop.WeightAverage, "update_rate", tick)
         return now
 
     return set_pace

@@ -7,7 +7,7 @@ import torch
 import convnetlab as cnl
 from convnetlab.models.backbones.timm import TimmFeatures
 from convnetlab.selection import probes
-from convnetlab.selection.defaults import suit_to_data
+from convnetlab.selection.defaults import recipe_for_data
 from convnetlab.selection.proxy import pretraining_may_help, run_proxy
 from convnetlab.selection.search import ModelSearch
 from convnetlab.training.context import RunContext
@@ -56,7 +56,7 @@ def test_training_from_scratch_wins_where_features_fail_and_its_recipe_makes_it_
 
 @pytest.mark.usefixtures("small_backbones")
 def test_the_test_set_changes_no_choice(stripes, monkeypatch):
-    monkeypatch.setattr(probes, "_FIRST_LOOK", 30)
+    monkeypatch.setattr(probes, "_SUBSET_SIZE", 30)
     data = cnl.load_data(stripes(25, side=48, noise=20))
     other = cnl.ImageSet(255 - data.test.images, data.test.labels.flip(0), data.classes)
     first, second = (cnl.fit(d) for d in (data, replace(data, test=other)))
@@ -67,7 +67,7 @@ def test_the_test_set_changes_no_choice(stripes, monkeypatch):
 def test_a_large_set_gets_its_own_first_layer_unless_the_user_shapes_it(stripes):
     data = cnl.load_data(stripes(10_000, side=4))
     usual, own = (
-        suit_to_data({"model": "fastnet"} | given, data) for given in ({}, {"kernels": [5, 3]})
+        recipe_for_data({"model": "fastnet"} | given, data) for given in ({}, {"kernels": [5, 3]})
     )
     assert (usual["patterns"], own["patterns"]) == (16, 0)
 

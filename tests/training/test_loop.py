@@ -133,7 +133,7 @@ def test_the_weight_average_lags_by_a_share_of_the_run(steps):
     average = WeightAverage(net, share=0.1)
     for step in range(steps):
         net.weight.fill_(step / (steps - 1))
-        average.update(average.new_share(step))
+        average.update(average.update_rate(step))
     assert average.weights()["weight"].item() == pytest.approx(1 / 1.1, abs=1e-3)
 
 

@@ -89,7 +89,7 @@ def test_a_levenberg_marquardt_step(net):
     images, before = torch.randn(16, 2, 2, 2), copy.deepcopy(list(net.parameters()))
     curvatures = gauss_newton_diagonal(TASK, net, list(net.parameters()), images, torch.Generator())
     optimiser = LevenbergMarquardt(lr=0.01).build(net, CPU)
-    optimiser.measure(TASK, net, images, torch.Generator())
+    optimiser.estimate_curvature(TASK, net, images, torch.Generator())
     F.cross_entropy(net(images), torch.arange(16) % 3).backward()
     optimiser.step()
     for new, old, curvature in zip(net.parameters(), before, curvatures, strict=True):

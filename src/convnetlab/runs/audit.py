@@ -10,6 +10,8 @@ from convnetlab.utils.display import Displayable
 
 @dataclass(eq=False, repr=False)
 class Audit(Displayable):
+    """The result of `check`: a data set's findings, with thumbnails."""
+
     name: str
     count: int
     findings: Findings
@@ -21,6 +23,7 @@ class Audit(Displayable):
     """Which groups the images come in, in words."""
 
     def summary(self) -> dict[str, object]:
+        """Return the findings as a dict that can be written as JSON."""
         found = self.findings.model_dump(mode="json", exclude={"pictured"})
         return found | {"count": self.count, "judge": self.judge, "grouping": self.grouping}
 

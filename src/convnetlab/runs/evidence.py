@@ -1,4 +1,4 @@
-"""What a run keeps of its data, so that reports and ensembles can do without it."""
+"""The predictions and sample images that a run stores, so reports and ensembles need no data."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from convnetlab.tasks.base import Task
 from convnetlab.tasks.predictions import Predictions
 from convnetlab.utils.seeding import stream
 
-_ENOUGH_ALONE = 500
+_ENOUGH_TEST_IMAGES = 500
 _SAMPLE_BYTES, _FEWEST_SAMPLES, _MOST_SAMPLES = 2**21, 32, 500
 _MISTAKES_EXPLAINED = 4
 
@@ -35,6 +35,8 @@ _STORED_NAMES = {
 
 @dataclass(frozen=True, eq=False)
 class Evidence:
+    """The content of evidence.safetensors: predictions, hashes of seen images, and samples."""
+
     held_out: Predictions
     """For training and validation images, each from a model that had not learned from it."""
     test: Predictions
@@ -89,6 +91,7 @@ class Evidence:
 
     @classmethod
     def from_tensors(cls, stored: Mapping[str, Tensor], task: Task) -> Self:
+        """Rebuild it from the stored tensors. This inverts `tensors`."""
         held_out, test = (
             Predictions(task, **{k: stored[f"{part}_{v}"] for k, v in _STORED_COLUMNS.items()})
             for part in ("held_out", "test")
@@ -109,10 +112,10 @@ class Evidence:
 
     @property
     def is_fair_test(self) -> Tensor:
-        """Marks the test images without a leak, or all of them if every one has leaked."""
+        """A mask of the test images without a leak, or of all if every one has leaked."""
         return ~self.test_leaks | self.test_leaks.all()
 
     def on_new_images(self) -> Predictions:
         """Return the fair test predictions and, if those are few, the held-out ones too."""
         test = self.test.take(self.is_fair_test)
-        return test + self.held_out if len(test) < _ENOUGH_ALONE else test
+        return test + self.held_out if len(test) < _ENOUGH_TEST_IMAGES else test

@@ -1,4 +1,4 @@
-"""What is wrong with a data set: copies, leaks, doubtful labels and tiny classes."""
+"""The faults of a data set: duplicates, leaks, suspect labels and tiny classes."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,10 +14,12 @@ from convnetlab.utils.settings import Settings
 FEW_IMAGES = 10
 SUSPECTS_IN_A_RUN = 200
 
-_SUSPECTS_PICTURED, _FAMILIES_PICTURED, _OF_A_FAMILY = 48, 24, 4
+_SUSPECTS_PICTURED, _SETS_PICTURED, _PICTURED_PER_SET = 48, 24, 4
 
 
 class Suspect(Settings):
+    """An image whose label a model disputes."""
+
     path: str
     label: str
     suggested: str
@@ -27,6 +29,8 @@ class Suspect(Settings):
 
 
 class Findings(Settings):
+    """A data set's faults, as run.json stores them."""
+
     unreadable: tuple[str, ...] = ()
     skipped: dict[str, str] = {}  # noqa: RUF012 - pydantic copies it
     """Every file that was left out, with the reason."""
@@ -44,33 +48,34 @@ class Findings(Settings):
     """The path, label and split of each image that has a thumbnail."""
 
     def training_suspects(self) -> list[Suspect]:
-        """The labels that may be mended on a model's word, which a test label may not."""
+        """List the suspects outside the test split: only those may be relabelled by a model."""
         return [suspect for suspect in self.suspect_labels if suspect.split != "test"]
 
 
 @dataclass(frozen=True)
-class LabelTests:
-    """What models said of images that they had not learned from. It is small for any classes."""
+class HeldOutScores:
+    """Held-out predictions, reduced to what finds wrong labels, so small for any class count."""
 
     rows: Tensor
     """Counted through the training, validation and test images."""
     likelihood: Tensor
-    """Of the given label."""
+    """The probability of the given label."""
     confidence: Tensor
     answers: Tensor
 
     @classmethod
-    def of(cls, rows: Tensor, predictions: Predictions) -> "LabelTests":
+    def of(cls, rows: Tensor, predictions: Predictions) -> "HeldOutScores":
+        """Reduce the predictions for these rows."""
         likelihood = predictions.task.likelihood(predictions.outputs, predictions.labels)
         return cls(rows, likelihood, predictions.confidence, predictions.answers)
 
     @classmethod
-    def joined(cls, parts: Sequence["LabelTests"]) -> "LabelTests":
+    def joined(cls, parts: Sequence["HeldOutScores"]) -> "HeldOutScores":
         return cls(*map(torch.cat, zip(*(vars(part).values() for part in parts), strict=True)))
 
 
 def find_faults(
-    data: Splits, tests: LabelTests, paths: Sequence[str], most_suspects: int | None = None
+    data: Splits, scores: HeldOutScores, paths: Sequence[str], most_suspects: int | None = None
 ) -> tuple[Findings, Tensor]:
     """List the data's faults, with a thumbnail of each image pictured. `paths` spans all splits."""
     sets, task = dict(data.items()), data.task
@@ -79,26 +84,28 @@ def find_faults(
     places = [(split, row) for split, images in sets.items() for row in range(len(images))]
     names = task.spell(labels)
 
-    families = sorted(_families(duplicates), key=lambda rows: (-len(rows), paths[rows[0]]))
-    conflicts = [rows for rows in families if len({names[row] for row in rows}) > 1]
-    leaks = [rows for rows in families if len({places[row][0] for row in rows}) > 1]
-    order = (tests.likelihood / tests.confidence).argsort(stable=True)
-    order = order[~task.is_right(tests.answers, labels[tests.rows])[order]][:most_suspects]
-    doubted = tests.rows[order].tolist()
-    shown = [row for row in doubted if row < len(data.pool)][:_SUSPECTS_PICTURED]
-    shown += [row for row in doubted if row >= len(data.pool)][: _SUSPECTS_PICTURED // 2]
-    for kind in (conflicts, leaks, families):
-        shown += [r for rows in kind[:_FAMILIES_PICTURED] for r in _spread(rows, names, places)]
+    duplicate_sets = sorted(
+        _duplicate_sets(duplicates), key=lambda rows: (-len(rows), paths[rows[0]])
+    )
+    conflicts = [rows for rows in duplicate_sets if len({names[row] for row in rows}) > 1]
+    leaks = [rows for rows in duplicate_sets if len({places[row][0] for row in rows}) > 1]
+    order = (scores.likelihood / scores.confidence).argsort(stable=True)
+    order = order[~task.is_right(scores.answers, labels[scores.rows])[order]][:most_suspects]
+    suspect_rows = scores.rows[order].tolist()
+    shown = [row for row in suspect_rows if row < len(data.pool)][:_SUSPECTS_PICTURED]
+    shown += [row for row in suspect_rows if row >= len(data.pool)][: _SUSPECTS_PICTURED // 2]
+    for kind in (conflicts, leaks, duplicate_sets):
+        shown += [r for rows in kind[:_SETS_PICTURED] for r in _rows_to_show(rows, names, places)]
     shown = list(dict.fromkeys(shown))
 
     def as_paths(kind: list[list[int]]) -> tuple[tuple[str, ...], ...]:
         return tuple(tuple(sorted(paths[row] for row in rows)) for rows in kind)
 
     counts = task.strata(labels).bincount(minlength=len(data.classes)).tolist()
-    answers, confidences = task.spell(tests.answers[order]), tests.confidence[order].tolist()
+    answers, confidences = task.spell(scores.answers[order]), scores.confidence[order].tolist()
     findings = Findings(
         skipped=dict(data.skipped),
-        duplicates=as_paths(families),
+        duplicates=as_paths(duplicate_sets),
         conflicts=as_paths(conflicts),
         leaks=as_paths(leaks),
         suspect_labels=tuple(
@@ -109,9 +116,9 @@ def find_faults(
                 confidence=confidence,
                 split=places[row][0],
             )
-            for row, answer, confidence in zip(doubted, answers, confidences, strict=True)
+            for row, answer, confidence in zip(suspect_rows, answers, confidences, strict=True)
         ),
-        judged=len(tests.rows),
+        judged=len(scores.rows),
         small_classes={c: n for c, n in zip(data.classes, counts, strict=True) if n < FEW_IMAGES},
         pictured=tuple((paths[row], names[row], places[row][0]) for row in shown),
     )
@@ -119,15 +126,16 @@ def find_faults(
     return findings, make_thumbnails(images, data.format)
 
 
-def _families(duplicate_ids: Tensor) -> list[list[int]]:
+def _duplicate_sets(duplicate_ids: Tensor) -> list[list[int]]:
+    """List the rows of each picture that occurs more than once."""
     _, kinds, sizes = duplicate_ids.unique(return_inverse=True, return_counts=True)
-    rows, families = (sizes[kinds] > 1).nonzero()[:, 0], dict[int, list[int]]()
+    rows, duplicate_sets = (sizes[kinds] > 1).nonzero()[:, 0], dict[int, list[int]]()
     for row, kind in zip(rows.tolist(), kinds[rows].tolist(), strict=True):
-        families.setdefault(kind, []).append(row)
-    return list(families.values())
+        duplicate_sets.setdefault(kind, []).append(row)
+    return list(duplicate_sets.values())
 
 
-def _spread(rows: list[int], names: list[str], places: list[tuple[str, int]]) -> list[int]:
-    """A few of a family: first those that differ in label or split."""
+def _rows_to_show(rows: list[int], names: list[str], places: list[tuple[str, int]]) -> list[int]:
+    """Pick a few rows of a set of duplicates, first those that differ in label or split."""
     distinct = {(names[row], places[row][0]): row for row in rows}
-    return list(dict.fromkeys([*distinct.values(), *rows[:_OF_A_FAMILY]]))[:_OF_A_FAMILY]
+    return list(dict.fromkeys([*distinct.values(), *rows[:_PICTURED_PER_SET]]))[:_PICTURED_PER_SET]

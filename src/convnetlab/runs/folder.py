@@ -1,4 +1,4 @@
-"""A run's folder while it is being made: one writer at a time, and all files or none.
+"""Locked, atomic writes to a run's folder: one writer at a time, and all files or none.
 
 `.unfinished` holds the lock and the checkpoints. A finished run's files are written there too, and
 one rename, to `incoming`, makes them the run. They are then moved out one by one, and until that
@@ -28,17 +28,18 @@ class BusyError(InputError):
 
 
 def locate(folder: Path, name: str) -> Path:
-    """Where a file of the run is, even if saving it was interrupted."""
+    """Return the path of one of the run's files, even if saving was interrupted."""
     incoming = folder / _UNFINISHED / _INCOMING / name
     return incoming if incoming.exists() else folder / name
 
 
 def is_unfinished(folder: Path) -> bool:
+    """Say whether a command is writing to the folder, or was interrupted there."""
     return (folder / _UNFINISHED).is_dir()
 
 
 def check_destination(folder: Path, *, overwrite: bool) -> None:
-    """A run goes into a new or empty folder or, if asked, in the place of another run."""
+    """Raise unless the folder is new or empty, or holds a run and `overwrite` is set."""
     check_writable(folder)
     if locate(folder, RECORD).exists():
         if not overwrite:
@@ -48,7 +49,7 @@ def check_destination(folder: Path, *, overwrite: bool) -> None:
 
 
 def default_folder(stem: Path, job: str) -> Path:
-    """`stem`, `stem-2`, ...: where this job was interrupted, or else the first that is free."""
+    """Pick from `stem`, `stem-2`, ... the first that is free or where this job was interrupted."""
 
     def awaits_job(folder: Path) -> bool:
         with suppress(OSError), _locked(folder):
@@ -67,28 +68,28 @@ def default_folder(stem: Path, job: str) -> Path:
 
 @contextmanager
 def claim(folder: Path, job: str = "") -> Iterator[Path]:
-    """Hold the folder, and yield the place for checkpoints. They outlast only an interruption."""
+    """Lock the folder, and yield the place for checkpoints. They outlast only an interruption."""
     check_writable(folder)
     work = folder / _UNFINISHED
-    made = list(takewhile(lambda path: not path.exists(), (work, *work.absolute().parents)))
+    created = list(takewhile(lambda path: not path.exists(), (work, *work.absolute().parents)))
     work.mkdir(parents=True, exist_ok=True)
-    is_over = False
+    clean_up = False
     try:
         with _locked(folder):
-            _move_in(folder)
+            _move_incoming(folder)
             if job:
                 write_files({work / _JOB: job})
             try:
                 yield work
-                is_over = True
+                clean_up = True
             except ConvnetlabError:
-                is_over = bool(made)  # an earlier attempt's checkpoints may serve yet
+                clean_up = bool(created)  # an earlier attempt's checkpoints may serve yet
                 raise
             finally:
-                if is_over:
+                if clean_up:
                     shutil.rmtree(work, ignore_errors=True)
     finally:
-        for path in (work, *made) if is_over else ():
+        for path in (work, *created) if clean_up else ():
             with suppress(OSError):  # it is not empty. Windows keeps the lock's file until now.
                 (path / "lock").unlink(missing_ok=True) if path == work else None
                 path.rmdir()
@@ -96,7 +97,7 @@ def claim(folder: Path, job: str = "") -> Iterator[Path]:
 
 @contextmanager
 def claim_for_run(folder: Path, job: str = "", *, overwrite: bool) -> Iterator[Path]:
-    """Claim a folder, if a run may go there."""
+    """Check that a run may be written to the folder, and `claim` it."""
     check_destination(folder, overwrite=overwrite)
     with claim(folder, job) as work:
         check_destination(folder, overwrite=overwrite)  # now that no one else can write there
@@ -104,16 +105,17 @@ def claim_for_run(folder: Path, job: str = "", *, overwrite: bool) -> Iterator[P
 
 
 def commit(folder: Path, files: Mapping[str, str | bytes]) -> None:
-    """Make these files the run, in a folder that is claimed."""
+    """Replace the run in a claimed folder with these files, atomically."""
     draft = folder / _UNFINISHED / "draft"
     shutil.rmtree(draft, ignore_errors=True)
     # An empty file stands for one that the new run lacks and an old one may have had.
     write_files({draft / name: files.get(name, b"") for name in (*files, *_OPTIONAL)})
     draft.rename(draft.with_name(_INCOMING))
-    _move_in(folder)
+    _move_incoming(folder)
 
 
-def _move_in(folder: Path) -> None:
+def _move_incoming(folder: Path) -> None:
+    """Finish a commit: move its files from `incoming` into the folder."""
     incoming = folder / _UNFINISHED / _INCOMING
     if incoming.is_dir():
         for name in (*_OPTIONAL, WEIGHTS, EVIDENCE, RECORD):
@@ -127,7 +129,7 @@ def _move_in(folder: Path) -> None:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    """The system frees the lock when its process ends, however it ends."""
+    """Hold the folder's lock. The system frees it when the process ends, however it ends."""
     try:
         lock = FileLock(folder / _UNFINISHED / "lock").acquire(blocking=False)
     except Timeout:

@@ -30,7 +30,7 @@ _LEVELS = (0, 1, 2, 4, 8)
 _EXPLAINED = 4  # of the right predictions, and of the wrong ones
 _SHARE_OF_THE_FIT = 0.08
 _CHEAP_MULTIPLY_ADDS = 30e6
-_PASSES_AN_IMAGE = 15  # typical for the quick attack, since most images fall early
+_PASSES_PER_IMAGE = 15  # typical for the quick attack, since most images are fooled early
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +84,9 @@ def inspect(
         model, images, labels, [n * LEVEL for n in _LEVELS], progress=progress, **options
     )
 
-    fallen = (robust_mask[0] & ~robust_mask[-1]).nonzero()[:, 0]
-    example = fallen[
-        robust_mask.sum(0)[fallen].argsort(stable=True)[:1]
-    ]  # the first to fall, if any
+    fooled = (robust_mask[0] & ~robust_mask[-1]).nonzero()[:, 0]
+    # The image that is fooled at the smallest ε, if any.
+    example = fooled[robust_mask.sum(0)[fooled].argsort(stable=True)[:1]]
     right = robust_mask[0].nonzero()[:_EXPLAINED, 0]
     wrong = evidence.test.answers[evidence.mistake_rows]
     is_wrong = ~evidence.test.is_right[evidence.mistake_rows]
@@ -111,31 +110,34 @@ def inspect(
 
 
 def seconds_to_inspect(record: Record) -> float:
-    """A generous guess, for the quick form."""
+    """Estimate, generously, how long a quick inspection takes."""
     maps = 2 * _EXPLAINED * (3 if saliency_method(record) == "gradcam" else 150)
-    passes = 2 * _PASSES_AN_IMAGE * _quick_count(record) + maps
+    passes = 2 * _PASSES_PER_IMAGE * _quick_count(record) + maps
     return 1 + passes / record.cost.get("predictions_per_second", inf)
 
 
 def _quick_count(record: Record) -> int:
-    """Enough images for a curve if that is cheap, and otherwise a few for the pictures."""
+    """Choose how many images to attack: enough for a curve if that is cheap, or else a few."""
     cost = record.cost
-    affordable = int(_SHARE_OF_THE_FIT * cost["passes"] / _PASSES_AN_IMAGE)
+    affordable = int(_SHARE_OF_THE_FIT * cost["passes"] / _PASSES_PER_IMAGE)
     if cost["multiply_adds"] < _CHEAP_MULTIPLY_ADDS:
         affordable = max(affordable, FEWEST_FOR_A_CURVE)
     return min(affordable, 200) if affordable >= FEWEST_FOR_A_CURVE else _EXPLAINED + 2
 
 
 def saliency_method(spec: ModelSpec) -> str:
-    """Grad-CAM is cheap, but too coarse for small images and no use for dense nets."""
-    parts = _leaves(spec)
+    """Choose Grad-CAM, which is cheap, or SmoothGrad.
+
+    Grad-CAM is too coarse for small images and no use for dense nets.
+    """
+    parts = _base_specs(spec)
     recipes = [part.recipe for part in parts if part.recipe]
     dense = any(isinstance(r.net, MLP | Custom) or r.options.equal_mlp for r in recipes)
     return "smoothgrad" if dense or max(min(part.size) for part in parts) < 96 else "gradcam"
 
 
-def _leaves(spec: ModelSpec) -> list[ModelSpec]:
-    """The nets that it is made of."""
+def _base_specs(spec: ModelSpec) -> list[ModelSpec]:
+    """List the specs of the nets that a model is made of, through ensembles and source runs."""
     if spec.source:
-        return _leaves(spec.source)
-    return [leaf for member in spec.members for leaf in _leaves(member)] or [spec]
+        return _base_specs(spec.source)
+    return [leaf for member in spec.members for leaf in _base_specs(member)] or [spec]

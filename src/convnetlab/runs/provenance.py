@@ -1,4 +1,4 @@
-"""Keeping images that a model has seen, in any form or through a source run, out of its test."""
+"""Removal of test images that a model has seen, in any form or through a source run."""
 
 import logging
 from collections.abc import Iterable
@@ -51,7 +51,7 @@ def without_known(data: Splits, recipes: Iterable[Recipe]) -> Splits:
                 "images, so they are left out."
             )
         learned = pool.ids[
-            _known_to(source, pool, data) & ~torch.isin(pool.ids, _unlearned(source))
+            _known_to(source, pool, data) & ~torch.isin(pool.ids, _untrained_ids(source))
         ]
         known_ids = torch.cat([data.known_ids, learned])
         data = replace(data, test=data.test.take(~is_known), known_ids=known_ids)
@@ -71,6 +71,7 @@ def _source_folders(recipes: Iterable[Recipe]) -> list[str]:
 
 
 def _known_to(source: RunResults, images: ImageSet, data: Splits) -> Tensor:
+    """Mark the images that a source run has seen."""
     image_format, evidence = source.record.image_format, source.evidence
     is_known = evidence.seen.recognises(images, image_format.channels)
     if source.knows_images_by_name() and image_format != data.format:
@@ -78,19 +79,19 @@ def _known_to(source: RunResults, images: ImageSet, data: Splits) -> Tensor:
         parts = (resize(part, image_format.size) for part in chunks(images.images))
         resized = images.like(collect(parts, len(images)), images.labels)
         split = source.record.data.split
-        files = {_last_parts(name) for name in split["train"] + split["val"] if "." in name}
+        files = {_folder_and_name(name) for name in split["train"] + split["val"] if "." in name}
         is_known |= evidence.seen.holds(resized, image_format.channels)
-        is_known |= torch.tensor([_last_parts(name) in files for name in images.names])
+        is_known |= torch.tensor([_folder_and_name(name) in files for name in images.names])
     return is_known
 
 
-def _last_parts(name: str) -> tuple[str, ...]:
-    """A file's folder and name, which stay when the data is moved into a split's folder."""
+def _folder_and_name(name: str) -> tuple[str, ...]:
+    """Return a file's folder and name, which stay when the data is moved into a split's folder."""
     return tuple(name.split("/")[-2:])
 
 
-def _unlearned(source: RunResults) -> Tensor:
-    """The held-out images that left no trace in the source's features."""
+def _untrained_ids(source: RunResults) -> Tensor:
+    """Return the ids of the held-out images that had no effect on the source's features."""
     record, recipe = source.record, source.recipe
     left_val_out = sum(record.data.train_class_counts) <= record.data.counts["train"]
     is_clean = recipe and not record.source and (not recipe.training or left_val_out)

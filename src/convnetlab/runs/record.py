@@ -27,6 +27,8 @@ _COSTS = {"passes", "training_seconds", "parameters", "neurons", "multiply_adds"
 
 
 class DataRecord(Settings):
+    """The part of run.json that describes the data and its split."""
+
     name: str
     counts: dict[str, int]
     """The number of images in each split."""
@@ -78,10 +80,10 @@ class Record(ModelSpec):
     """Of the tensor files, which ties them to this record."""
 
     @model_validator(mode="after")
-    def _check_agreement(self) -> Self:
+    def _check_consistency(self) -> Self:
         """Refuse a record that lacks what pages rely on, as one edited by hand may."""
         data, by_class = self.data, self.metrics.get("by_class", self.classes)
-        is_whole = (
+        is_consistent = (
             self.metrics.keys() >= _METRICS | self.build_task().own_metrics
             and self.cost.keys() >= _COSTS
             and data.counts == {split: len(data.split.get(split, ())) for split in SPLITS}
@@ -90,16 +92,17 @@ class Record(ModelSpec):
             and all(row.keys() & {"epoch", "images"} for row in self.history)
             and (self.recipe or self.members)
         )
-        if not is_whole:
+        if not is_consistent:
             raise ValueError("its parts do not agree")
         return self
 
     def spec(self) -> ModelSpec:
+        """Return only the fields that describe the model."""
         return ModelSpec(**{name: getattr(self, name) for name in ModelSpec.model_fields})
 
 
 def check_holds(folder: Path, record: Record) -> None:
-    """Refuse a folder in which the run of this record has been replaced."""
+    """Raise if the folder no longer holds the run of this record."""
     stored = locate(folder, RECORD)
     if not stored.exists() or read_versioned(stored, Record).checksums != record.checksums:
         raise InputError(
@@ -109,6 +112,7 @@ def check_holds(folder: Path, record: Record) -> None:
 
 
 def read_versioned(path: Path, kind: type[Part]) -> Part:
+    """Read and validate a JSON file. Raise if its format version is newer than this library's."""
     with reading_stored(path):
         content = json.loads(path.read_text("utf-8-sig"))
         if content["format_version"] > FORMAT_VERSION:
@@ -117,6 +121,7 @@ def read_versioned(path: Path, kind: type[Part]) -> Part:
 
 
 def library_versions() -> dict[str, str]:
+    """Return the versions of Python and the main packages."""
     found = {name: version(name) for name in ("convnetlab", "torch", "timm")}
     return found | {"python": platform.python_version()}
 

@@ -63,17 +63,17 @@ class RunResults(Displayable):
 
     @property
     def recipe(self) -> Recipe | None:
-        """None for an ensemble."""
+        """The model's recipe, or None for an ensemble."""
         return self.record.recipe
 
     def knows_images_by_name(self) -> bool:
-        """Whether it stems from format version 1, which had names and pixels' hashes but no ids."""
+        """Say whether it is from format version 1, which had names and pixel hashes but no ids."""
         return self.evidence.test.ids[:1].equal(
             version_1.name_ids(self.record.data.split["test"][:1])
         )
 
     def recipe_text(self) -> str:
-        """TOML that makes this model again. An ensemble of separate runs has none."""
+        """Return TOML that makes this model again, or "" for an ensemble of separate runs."""
         record = self.record
         if record.seed is None:
             return ""
@@ -96,6 +96,8 @@ class RunResults(Displayable):
 
 @dataclass(eq=False, repr=False)
 class Run(RunResults):
+    """A fitted model with its test results."""
+
     model: Classifier
     path: Path | None = None
     """Where it is stored, if anywhere."""
@@ -104,17 +106,19 @@ class Run(RunResults):
         self.model.seen = self.evidence.seen
 
     def save(self, folder: StrPath, *, overwrite: bool = False) -> Path:
+        """Write the run to a folder, and return the folder's path."""
         with claim_for_run(as_path(folder), overwrite=overwrite):
             commit(as_path(folder), self.files())
         self.path = as_path(folder)
         return self.path
 
     def check_stored(self) -> None:
-        """Refuse to use its folder if another run has taken its place there."""
+        """Raise if another run has replaced this one in its folder."""
         if self.path:
             check_holds(self.path, self.record)
 
     def files(self) -> dict[str, str | bytes]:
+        """Serialise the run to file contents by name, and update the record's checksums."""
         parts = {WEIGHTS: self.model.state_dict(), EVIDENCE: self.evidence.tensors()}
         checksums = {name: checksum(tensors) for name, tensors in parts.items()}
         # Whichever version it was read from, it is written in the current one.
@@ -129,6 +133,7 @@ class Run(RunResults):
 
 
 def open_results(folder: StrPath) -> RunResults:
+    """Read a stored run without building its model."""
     folder = as_path(folder)
     if not locate(folder, RECORD).is_file():
         if is_unfinished(folder):
@@ -139,7 +144,7 @@ def open_results(folder: StrPath) -> RunResults:
         raise InputError(f"{problem}. Give a folder that `convnetlab fit` made.")
     record = read_versioned(locate(folder, RECORD), Record)
     with reading_stored(locate(folder, EVIDENCE)) as path:
-        tensors = _tensors_in(path, record)
+        tensors = _read_verified(path, record)
         if record.format_version == 1:
             record, tensors = version_1.upgrade(record, tensors)
         results = RunResults(record, Evidence.from_tensors(tensors, record.build_task()))
@@ -149,14 +154,14 @@ def open_results(folder: StrPath) -> RunResults:
 
 
 def open_run(folder: StrPath, model: CustomModel | None = None) -> Run:
-    """A stored run. `model` is your own module, if the run was made with one."""
+    """Read a stored run with its model. `model` is your own module, if it was made with one."""
     results = open_results(folder)
     try:
         classifier = results.record.rebuild(model)
     except InputError as error:
         raise InputError(f"Cannot open {folder}: {error}") from None
     with reading_stored(locate(as_path(folder), WEIGHTS)) as path:
-        weights = _tensors_in(path, results.record)
+        weights = _read_verified(path, results.record)
         shapes = {name: value.shape for name, value in classifier.state_dict().items()}
         if model and shapes != {name: value.shape for name, value in weights.items()}:
             raise InputError(f"The module's weights are not of the shapes that {folder} holds.")
@@ -170,7 +175,7 @@ def open_run(folder: StrPath, model: CustomModel | None = None) -> Run:
     )
 
 
-def _tensors_in(path: Path, record: Record) -> dict[str, Tensor]:
+def _read_verified(path: Path, record: Record) -> dict[str, Tensor]:
     file = read_tensors(path)
     if file.checksum != record.checksums[path.name]:
         raise ValueError(f"it does not belong to this {RECORD}")

@@ -1,4 +1,4 @@
-"""Reading runs of format version 1, which knew no ids, groups or sketches."""
+"""The upgrade of runs from format version 1, which had no ids, groups or sketches."""
 
 from collections.abc import Mapping, Sequence
 

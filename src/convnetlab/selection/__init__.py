@@ -1,1 +1,1 @@
-"""Choosing what the user left open, from the training and validation images: see `policy`."""
+"""Model selection, on the training and validation images only: start at `policy`."""

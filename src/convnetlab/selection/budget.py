@@ -12,8 +12,8 @@ from convnetlab.utils.deadline import Deadline, OutOfTimeError
 
 Fit = Callable[[Recipe, Splits, RunContext], FitResult]
 
-SECONDS_TO_CLOSE = 2
-"""For the page and for saving."""
+SECONDS_TO_SAVE = 2
+"""Kept back from the budget to save the run and write its report."""
 
 _SECONDS_TO_START = 1
 _FEWEST_STEPS = 10
@@ -22,18 +22,18 @@ _FEWEST_STEPS = 10
 def fit_in_time(
     fit: Fit, recipe: Recipe, data: Splits, context: RunContext, reserve: float
 ) -> FitResult:
-    """Fit a recipe. A net that would be late gives up its folds, and then steps, until it fits.
+    """Fit a recipe before the deadline. If it would be late, drop its folds and then cut steps.
 
     Time is left to predict the test images with it, and `reserve` seconds in any case.
     """
     if isinstance(recipe.net, TimmBackbone):
-        published_settings(recipe.model)  # timm is slow to import, which says nothing of pace
+        published_settings(recipe.model)  # timm is slow to import, so do it before timing starts
     shortened_from = 0
     while True:
-        own = context.within(_share_of_time(recipe, data, context.deadline, reserve))
+        limited = context.within(_seconds_for_fit(recipe, data, context.deadline, reserve))
         try:
-            own.deadline.require(_SECONDS_TO_START)
-            result = fit(recipe, data, own)
+            limited.deadline.require(_SECONDS_TO_START)
+            result = fit(recipe, data, limited)
             break
         except OutOfTimeError as error:
             if recipe.training and recipe.data.folds:
@@ -51,14 +51,14 @@ def fit_in_time(
     return replace(result, notes=(note, *result.notes))
 
 
-def _share_of_time(recipe: Recipe, data: Splits, deadline: Deadline, reserve: float) -> float:
+def _seconds_for_fit(recipe: Recipe, data: Splits, deadline: Deadline, reserve: float) -> float:
     """Divide the time between fitting and later predictions, by their numbers of passes."""
     work, later = len(data.pool), len(data.test)
     if recipe.training:
         work = 3 * _steps(recipe, data) * recipe.training.schedule.batch_size
         later += len(data.val)
     left = deadline.seconds_left()
-    share = ((left - SECONDS_TO_CLOSE) * work + _SECONDS_TO_START * later) / (work + later)
+    share = ((left - SECONDS_TO_SAVE) * work + _SECONDS_TO_START * later) / (work + later)
     return min(share, left - reserve)
 
 

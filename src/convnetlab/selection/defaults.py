@@ -12,38 +12,43 @@ from convnetlab.utils.settings import Table
 _PHOTO_SIDE = 48
 _BATCH_SIZES = (4000, 256), (2000, 128), (300, 64), (0, 32)  # from so many images on
 _FEW_IMAGES = 300
-_UNEVEN = 1.5  # the largest class over the smallest
+_IMBALANCE_RATIO = 1.5  # the largest class over the smallest
 
 
 def is_photo_sized(data: Splits) -> bool:
+    """Say whether the images are large enough to be treated as photos."""
     return data.format.side >= _PHOTO_SIDE
 
 
-def suit_to_data(given: Mapping[str, Any], data: Splits) -> Recipe:
-    """Lay the given settings over those that suit the data."""
+def recipe_for_data(given: Mapping[str, Any], data: Splits) -> Recipe:
+    """Build a recipe from the given settings, with defaults that suit the data for the rest."""
     recipe = Recipe(**given)
-    suited: Table = {"balance": usual_balance(data)}
+    defaults: Table = {"balance": default_balance(data)}
     if not recipe.training and not given.keys() & {"train_fraction", "per_class"}:
-        suited["use_val"] = True
+        defaults["use_val"] = True
     if isinstance(recipe.net, FastNet):
-        suited |= fastnet_for(recipe, data)
-        if given.keys() & {"kernels", "filters"}:  # the first layer is the user's own affair
-            suited = {k: v for k, v in suited.items() if k not in {"kernels", "patterns"}}
-    return Recipe(**merge(suited, given))
+        defaults |= fastnet_for(recipe, data)
+        if given.keys() & {"kernels", "filters"}:  # the user has chosen the first layer
+            defaults = {k: v for k, v in defaults.items() if k not in {"kernels", "patterns"}}
+    return Recipe(**merge(defaults, given))
 
 
-def usual_balance(data: Splits) -> float:
+def default_balance(data: Splits) -> float:
+    """Choose the `balance` setting: 0.5 if the class sizes are uneven, or else 0."""
     counts = data.train.class_counts()
-    return 0.5 if counts.max() > _UNEVEN * counts.min() else 0
+    return 0.5 if counts.max() > _IMBALANCE_RATIO * counts.min() else 0
 
 
 def fastnet_for(recipe: Recipe, data: Splits) -> Table:
-    """More images get a wider net and fewer epochs; larger images get one more block."""
+    """Choose fastnet's settings for the data.
+
+    More images get a wider net and fewer epochs; larger images get one more block.
+    """
     count = len(recipe.data.subset(data.train, seed=0))
     side = recipe.data.size or min(recipe.net.natural_size(data.format.size))
     large = count >= 20_000
     widths = [32, 128, 128] if large else [32, 96, 128] if count >= 2000 else [32, 64, 96]
-    suited = {
+    defaults = {
         "widths": [16 if side > 64 else 32, *widths] if side >= _PHOTO_SIDE else widths,
         "epochs": min(50, max(6, round(4.6 * sqrt(48_000 / count)))),
         "batch_size": next(size for least, size in _BATCH_SIZES if count >= least),
@@ -52,7 +57,7 @@ def fastnet_for(recipe: Recipe, data: Splits) -> Table:
         "scales": [0.56, 0.69, 0.81, 1, 1] if large and side >= 28 else [1],
     }
     if large:
-        suited |= {"kernels": [3, 3], "patterns": 16, "round_up": True}
+        defaults |= {"kernels": [3, 3], "patterns": 16, "round_up": True}
     if count < _FEW_IMAGES and side < _PHOTO_SIDE:
-        suited |= {"resized_crop": 0.3, "rotate": 10, "contrast": 0.3}
-    return suited
+        defaults |= {"resized_crop": 0.3, "rotate": 10, "contrast": 0.3}
+    return defaults

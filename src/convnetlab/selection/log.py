@@ -10,17 +10,19 @@ logger = logging.getLogger(__name__)
 
 
 class SearchLog:
+    """The notes of a search, and the outcome of each candidate."""
+
     def __init__(self) -> None:
         self.notes: list[str] = []
         self.outcomes: list[Scored | Failure] = []
 
     def note(self, text: str) -> None:
-        """Keep a conclusion, and tell the user."""
+        """Record a conclusion, and log it for the user."""
         logger.info(text)
         self.notes.append(text)
 
     def attempts(self, winner: Scored) -> tuple[Attempt, ...]:
-        """Describe each candidate beside the winner. With only one, there is nothing to say."""
+        """Compare each candidate with the winner, for run.json. Return () if there was only one."""
         if len(self.outcomes) < 2:
             return ()
         return tuple(_attempt(outcome, winner) for outcome in self.outcomes)

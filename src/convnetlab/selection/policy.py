@@ -1,4 +1,4 @@
-"""Which candidates the search tries: the cheap first, and the dear only if there is cause.
+"""The search's policy: cheap candidates first, and costly ones only if they are likely to win.
 
 It decides from held-out scores, the time left and the data's size. `ModelSearch` does the fitting.
 """
@@ -8,7 +8,7 @@ import logging
 from convnetlab.models.backbones.catalogue import backbones
 from convnetlab.selection import candidates
 from convnetlab.selection.candidates import Candidate
-from convnetlab.selection.defaults import is_photo_sized, suit_to_data, usual_balance
+from convnetlab.selection.defaults import default_balance, is_photo_sized, recipe_for_data
 from convnetlab.selection.probes import LARGE_SIDE, ProbeSearch
 from convnetlab.selection.proxy import ProxyRun, pretraining_may_help, run_proxy
 from convnetlab.selection.request import Request
@@ -21,14 +21,14 @@ from convnetlab.utils.errors import UnavailableError
 
 logger = logging.getLogger(__name__)
 
-_PROXY_IS_LEVEL = 1.2  # times the cheap probe's error, below which a net from scratch comes first
-_PROXY_IN_REACH = 2  # times the best probe's error: a full run has a half to a quarter of a proxy's
-_PROBE_IN_REACH = 1.7  # times a trained net's error: more images and pixels may make up for that
-_POOR = 0.3
+_PROXY_TIE_RATIO = 1.2  # times the cheap probe's error, below which a net from scratch comes first
+_PROXY_MAX_RATIO = 2  # times the best probe's error: a full run has 1/2 to 1/4 of a proxy's
+_PROBE_MAX_RATIO = 1.7  # times a trained net's error: more images and pixels may make up for that
+_HIGH_ERROR = 0.3
 _SECONDS_FOR_BOTH = 30  # with less, a probe only takes time from a net that is known to learn
 _SECONDS_FOR_A_PROBE = 11  # with less, a try that fails would leave no time for another
-_MOST_TO_FOLD, _FOLDS = 1000, 3
-_LEAST_TO_JUDGE_FINE_TUNING = 50
+_MOST_IMAGES_FOR_FOLDS, _FOLDS = 1000, 3
+_LEAST_VAL_FOR_FINE_TUNING = 50
 _LARGEST_FROM_SCRATCH = 96
 _QUICK_IMAGES_SEEN, _QUICK_EPOCHS, _QUICK_BATCH_SIZE = 40_000, 15, 128
 
@@ -40,7 +40,7 @@ def select_model(request: Request, search: ModelSearch) -> Scored:
         return search.ensemble([_run_as_given(recipe, search) for recipe in request.recipes()])
     if not request.names_a_model:
         if given.keys() <= {"model", "balance"}:
-            return _Policy(search, given.get("balance", usual_balance(data))).best()
+            return _Policy(search, given.get("balance", default_balance(data))).best()
         given["model"] = backbones("strong")[0].model if is_photo_sized(data) else "fastnet"
         search.log.note(
             f"With settings given, no models are compared. Images of {data.format.height}×"
@@ -48,16 +48,16 @@ def select_model(request: Request, search: ModelSearch) -> Scored:
         )
     if given["model"] == "fastnet" and "flip" not in given:
         proxy = run_proxy(search)
-        given["flip"] = bool(proxy and proxy.mirrors)
-    return _run_as_given(suit_to_data(given, data), search)
+        given["flip"] = bool(proxy and proxy.use_flips)
+    return _run_as_given(recipe_for_data(given, data), search)
 
 
 def select_quickly(search: ModelSearch, *, full_size: bool) -> Scored | Failure:
-    """Fit only the search's first guess, cross-validated so that it judges every image.
+    """Fit only the search's first guess, cross-validated so that every image is held out once.
 
     Without `full_size`, photos are shown to a backbone at its smallest size.
     """
-    return _Policy(search, usual_balance(search.data)).first_guess(full_size=full_size)
+    return _Policy(search, default_balance(search.data)).first_guess(full_size=full_size)
 
 
 def _run_as_given(recipe: Recipe, search: ModelSearch) -> Scored:
@@ -66,6 +66,8 @@ def _run_as_given(recipe: Recipe, search: ModelSearch) -> Scored:
 
 
 class _Policy:
+    """The decisions of one automatic search, and the candidates that it has fitted so far."""
+
     def __init__(self, search: ModelSearch, balance: float) -> None:
         self.search, self.data, self.balance = search, search.data, balance
         self.probes = ProbeSearch(search, balance)
@@ -96,19 +98,19 @@ class _Policy:
             "epochs": min(usual["epochs"], _QUICK_EPOCHS, affordable),
             "batch_size": min(usual["batch_size"], _QUICK_BATCH_SIZE),
         }
-        candidate = candidates.from_scratch(self.data, flip=self._mirrors, folds=_FOLDS, **short)
+        candidate = candidates.from_scratch(self.data, flip=self._use_flips, folds=_FOLDS, **short)
         return self.search.attempt(candidate)
 
     @property
-    def _mirrors(self) -> bool:
-        return bool(self.proxy and self.proxy.mirrors)
+    def _use_flips(self) -> bool:
+        return bool(self.proxy and self.proxy.use_flips)
 
     def _screen(self) -> bool:
         """Say whether to start with probes. For small images, two cheap trials decide."""
         if is_photo_sized(self.data):
             return True
         proxy = self.proxy = run_proxy(self.search)
-        is_learning = proxy and proxy.error < _POOR
+        is_learning = proxy and proxy.error < _HIGH_ERROR
         if not pretraining_may_help(self.data, proxy):
             self.search.log.note(
                 "The images are too small or too easy for a pretrained net to help."
@@ -120,7 +122,7 @@ class _Policy:
             if all(map(_lacks_weights, outcomes)):
                 logger.warning("Without pretrained weights, only training from scratch is left.")
         best = self.probes.best
-        return best is not None and not (proxy and proxy.error < _PROXY_IS_LEVEL * best.error)
+        return best is not None and not (proxy and proxy.error < _PROXY_TIE_RATIO * best.error)
 
     def _explore_photos(self) -> None:
         probes, note = self.probes, self.search.log.note
@@ -131,7 +133,7 @@ class _Policy:
                     probes.try_larger_sizes(backbone, outcome)
                 elif _lacks_weights(outcome) and not probes.best:
                     raise outcome.error  # a net from scratch would be far worse
-        for backbone in backbones("cheap") if probes.leave_much else ():
+        for backbone in backbones("cheap") if probes.has_headroom else ():
             probes.attempt(backbone, backbone.sizes[-1 if probes.best else 0], lead=1)
         probes.try_other_heads()
 
@@ -139,43 +141,43 @@ class _Policy:
             self._train_from_scratch()
         elif not len(probes.best.held_out):
             note("With too few images to compare models, the usual best is used.")
-        elif not probes.leave_much:
+        elif not probes.has_headroom:
             note("Frozen features leave too few errors for training to pay.")
-        elif not probes.is_unusual:
+        elif not probes.is_out_of_domain:
             note("Nothing suggests that training would beat frozen features.")
         else:
             note("The classes differ in ways that pretraining did not teach.")
-            self._explore_unusual_photos()
+            self._explore_out_of_domain()
 
-    def _explore_unusual_photos(self) -> None:
+    def _explore_out_of_domain(self) -> None:
         probes, is_large = self.probes, self.data.format.side >= LARGE_SIDE
         for backbone in backbones("texture"):
             probes.attempt(backbone, backbone.sizes[-1 if is_large else 0], lead=1)
         assert probes.best
         self.proxy = run_proxy(self.search, fine=True)
-        if self.proxy and self.proxy.error < _PROXY_IN_REACH * probes.best.error:
+        if self.proxy and self.proxy.error < _PROXY_MAX_RATIO * probes.best.error:
             self._train_from_scratch()
         start = probes.by_backbone.get(backbones("strong")[0])
         is_beaten = any(net.error < probes.best.error for net in self.trained)
-        if start and not is_beaten and len(self.data.val) >= _LEAST_TO_JUDGE_FINE_TUNING:
-            settings = {"flip": self._mirrors, "balance": self.balance}
+        if start and not is_beaten and len(self.data.val) >= _LEAST_VAL_FOR_FINE_TUNING:
+            settings = {"flip": self._use_flips, "balance": self.balance}
             self._train(candidates.fine_tuned(start.backbone, start.size, **settings))
 
     def _explore_small_images(self, *, favours_probes: bool) -> None:
         probes = self.probes
         if not favours_probes:
             self._train_from_scratch()
-        if not (probes.best and self._is_in_reach(probes.best)):
+        if not (probes.best and self._is_competitive(probes.best)):
             return
         for backbone in backbones("strong"):
             if probes.attempt(backbone, backbone.sizes[0]) is probes.best:
                 probes.try_larger_sizes(backbone, probes.best)
         probes.try_other_heads()
-        if probes.is_unusual or probes.best.error > _POOR:
+        if probes.is_out_of_domain or probes.best.error > _HIGH_ERROR:
             for backbone in backbones("texture"):
                 probes.attempt(backbone, backbone.sizes[0])
-        is_promising = not self.proxy or self.proxy.error < _PROXY_IN_REACH * probes.best.error
-        if not self.trained and probes.leave_much and is_promising:
+        is_promising = not self.proxy or self.proxy.error < _PROXY_MAX_RATIO * probes.best.error
+        if not self.trained and probes.has_headroom and is_promising:
             self._train_from_scratch()
 
     def _choose_winner(self) -> Scored:
@@ -190,7 +192,7 @@ class _Policy:
         pairs = [
             search.ensemble([best, partner])
             for partner in partners
-            if partner is not best and partner.error < _PROBE_IN_REACH * best.error
+            if partner is not best and partner.error < _PROBE_MAX_RATIO * best.error
         ]
         pair = max(filter(search.can_finish, pairs), key=lambda p: p.lead_over(best), default=None)
         if pair and pair.lead_over(best) > 1:
@@ -201,7 +203,7 @@ class _Policy:
 
     def _finalists(self) -> list[Scored]:
         finalists = [self._with_tta_if_better(net) for net in self.trained]
-        if self.probes.best and self._is_in_reach(self.probes.best):
+        if self.probes.best and self._is_competitive(self.probes.best):
             finalists.insert(0, self.probes.refit_best())
         if not finalists and not self.tried_from_scratch:
             self._train_from_scratch()
@@ -213,17 +215,18 @@ class _Policy:
             raise next(failures).error
         return finalists
 
-    def _is_in_reach(self, probe: Scored) -> bool:
-        return all(probe.error < _PROBE_IN_REACH * net.error for net in self.trained)
+    def _is_competitive(self, probe: Scored) -> bool:
+        """Say whether a probe's error is close enough to the trained nets' that it may yet win."""
+        return all(probe.error < _PROBE_MAX_RATIO * net.error for net in self.trained)
 
     def _train_from_scratch(self) -> None:
         self.tried_from_scratch = True
         side = min(round(self.data.format.side), _LARGEST_FROM_SCRATCH)
-        must_compete = self.probes.best and len(self.data.pool) <= _MOST_TO_FOLD
+        must_compete = self.probes.best and len(self.data.pool) <= _MOST_IMAGES_FOR_FOLDS
         candidate = candidates.from_scratch(
             self.data,
-            size=side if self.probes.is_unusual and side > 64 else 0,
-            flip=self._mirrors,
+            size=side if self.probes.is_out_of_domain and side > 64 else 0,
+            flip=self._use_flips,
             folds=_FOLDS if must_compete else 0,
             balance=self.balance,
         )
@@ -236,13 +239,13 @@ class _Policy:
                 self.search.fallback = net
 
     def _with_tta_if_better(self, net: Scored) -> Scored:
-        """Add test-time augmentation if it clearly wins, since it makes predictions far dearer."""
+        """Add test-time augmentation only if it clearly wins, since it slows predictions a lot."""
         search, recipe, probe = self.search, net.result.spec.recipe, self.probes.best
         assert recipe
         has_views = recipe.regulariser(Flip).flip or recipe.regulariser(Translate).active
         seconds = 10 * net.seconds_per_image * (len(net.held_out) + len(self.data.test))
         is_late = seconds > search.seconds_left() - search.seconds_to_finish(search.fallback)
-        if not has_views or is_late or (probe and net.error > _PROBE_IN_REACH * probe.error):
+        if not has_views or is_late or (probe and net.error > _PROBE_MAX_RATIO * probe.error):
             return net
         try:
             averaged = search.with_tta(net)

@@ -15,15 +15,17 @@ from convnetlab.selection.scoring import Failure, Scored
 from convnetlab.selection.search import ModelSearch
 from convnetlab.utils.stats import wilson_interval
 
-_FIRST_LOOK, _A_CLASS = 1000, 10
+_SUBSET_SIZE, _LEAST_PER_CLASS = 1000, 10
 _LITTLE_TO_GAIN = 0.05  # in error, below which other kinds of model are not worth their time
 _NOTHING_TO_GAIN = 0.02
-_STILL_CLIMBING = 0.05
-_NEIGHBOURS_FAIL = 0.04
+_GAIN_FOR_NEXT_SIZE = 0.05
+_KNN_ERROR_GAP = 0.04
 LARGE_SIDE = 128
 
 
 class Probe(NamedTuple):
+    """A fitted head on frozen features, with the backbone and input size that gave them."""
+
     backbone: BackboneInfo
     size: int
     candidate: Candidate
@@ -31,17 +33,20 @@ class Probe(NamedTuple):
 
 
 class ProbeSearch:
-    """Keeps the best probe. On a large set they are compared on a subset, for a first look."""
+    """A search that keeps the best probe. On a large set it compares them on a subset."""
 
     def __init__(self, search: ModelSearch, balance: float) -> None:
         self.search, self.balance, self.subset = search, balance, search.data
-        pool, wanted = search.data.pool, max(_FIRST_LOOK, _A_CLASS * len(search.data.classes))
+        pool, wanted = (
+            search.data.pool,
+            max(_SUBSET_SIZE, _LEAST_PER_CLASS * len(search.data.classes)),
+        )
         if len(pool) >= 1.5 * wanted:
             rows = stable_subset(pool, wanted)
             self.subset = replace(search.data, train=pool.take(rows), val=pool.take(slice(0)))
         self.by_backbone: dict[BackboneInfo, Probe] = {}
         self._best: Probe | None = None
-        self.is_unusual = False
+        self.is_out_of_domain = False
         """Whether the classes differ in ways that pretraining on photos did not teach."""
 
     @property
@@ -49,8 +54,8 @@ class ProbeSearch:
         return self._best.scored if self._best else None
 
     @property
-    def leave_much(self) -> bool:
-        """Whether they leave enough errors for other kinds of model to be worth their time."""
+    def has_headroom(self) -> bool:
+        """Whether the probes leave enough errors for other kinds of model to be worth trying."""
         if self.best is None:
             return True
         return len(self.best.held_out) > 0 and self.best.error > _LITTLE_TO_GAIN
@@ -86,22 +91,22 @@ class ProbeSearch:
             if not count or wilson_interval(round(last.error * count), count)[1] < _NOTHING_TO_GAIN:
                 return
             larger = self.attempt(backbone, size, lead=lead)
-            if isinstance(larger, Failure) or last.error - larger.error < _STILL_CLIMBING:
+            if isinstance(larger, Failure) or last.error - larger.error < _GAIN_FOR_NEXT_SIZE:
                 return
             last = larger
 
     def try_other_heads(self) -> None:
-        """Try kNN and an RBF SVM on the best features, and conclude whether the data is unusual.
+        """Try kNN and an RBF SVM on the best features, and set `is_out_of_domain`.
 
-        Where the class is what stands out in a picture, its neighbours do nearly as well.
+        Where the class is what stands out in a picture, kNN does nearly as well as softmax.
         """
-        if not (self._best and self.leave_much):
+        if not (self._best and self.has_headroom):
             return
         backbone, size, _, plain = self._best
         knn = self.attempt(backbone, size, "knn", lead=2)
         self.attempt(backbone, size, "rbf", lead=1)
-        knn_fails = isinstance(knn, Scored) and knn.error > plain.error + _NEIGHBOURS_FAIL
-        self.is_unusual = knn_fails and plain.result.feature_view == ALL
+        knn_fails = isinstance(knn, Scored) and knn.error > plain.error + _KNN_ERROR_GAP
+        self.is_out_of_domain = knn_fails and plain.result.feature_view == ALL
 
     def refit_best(self) -> Scored:
         """Refit the best probe on all images, or keep the subset's fit if time is short."""
@@ -120,10 +125,10 @@ class ProbeSearch:
 
 
 def stable_subset(images: ImageSet, wanted: int) -> Tensor:
-    """Pick about so many rows, in the classes' proportions but with some of even the rarest.
+    """Pick about `wanted` rows, in the classes' proportions but with some of even the rarest.
 
     They are chosen by content, so most stay the same when images are added.
     """
-    quotas = (images.class_counts() * (wanted / len(images))).ceil().clamp_min(_A_CLASS)
+    quotas = (images.class_counts() * (wanted / len(images))).ceil().clamp_min(_LEAST_PER_CLASS)
     ranks = ranks_by(images.pixel_hashes.argsort(stable=True), images.strata)
     return (ranks < quotas[images.strata]).nonzero()[:, 0]

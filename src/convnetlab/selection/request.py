@@ -1,4 +1,4 @@
-"""What a user asks `fit` for: any settings, in whatever way they are given."""
+"""The arguments of `fit` that describe the model, merged into one table of settings."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Request:
 
     @classmethod
     def of(cls, recipe: RecipeSource, model: ModelChoice, changes: Mapping[str, Any]) -> Self:
-        """Lay a model and changes over a recipe."""
+        """Merge `fit`'s arguments: `model` and `changes` override the recipe."""
         if isinstance(model, Run):
             if model.path is None:
                 raise InputError("To start from a run, save it first: run.save(folder).")
@@ -73,7 +73,7 @@ class Request:
         return [Recipe(**member) for member in members]
 
     def validate(self) -> None:
-        """Refuse settings that suit no model which could be chosen. It needs no data."""
+        """Raise if the settings suit no model that could be chosen. This needs no data."""
         if self.names_a_model:
             self.recipes()
             return

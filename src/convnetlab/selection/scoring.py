@@ -16,10 +16,12 @@ from convnetlab.utils.stats import group_means
 
 @dataclass(eq=False)
 class Scored:
+    """A fitted candidate with its held-out scores."""
+
     name: str
     result: FitResult
     data: Splits
-    """What it was fitted on: all the data, or a subset for a first look."""
+    """What it was fitted on: all the data, or a subset to compare probes on."""
     balance: float
     """How far its errors weigh all classes alike."""
     seconds_per_image: float = 0
@@ -47,7 +49,7 @@ class Scored:
         )
 
     def lead_over(self, other: "Scored") -> float:
-        """Say by how many standard errors its loss is lower, on the images that both held out."""
+        """Compute by how many standard errors its loss is lower, on the images both held out."""
         own, theirs = on_shared_images([self.held_out, other.held_out])
         if len(own.groups.unique()) < 2:
             return 0.0
@@ -63,7 +65,7 @@ class Scored:
 
 
 class Failure(NamedTuple):
-    """A candidate that dropped out."""
+    """A candidate that could not be fitted."""
 
     name: str
     error: ConvnetlabError

@@ -1,10 +1,10 @@
-"""Fitting and scoring candidates one by one. Which ones is for `policy` to say."""
+"""The fitting and scoring of candidates. `policy` decides which ones."""
 
 import logging
 from collections.abc import Sequence
 
 from convnetlab.data.image_set import Splits
-from convnetlab.selection.budget import SECONDS_TO_CLOSE, Fit, fit_in_time
+from convnetlab.selection.budget import SECONDS_TO_SAVE, Fit, fit_in_time
 from convnetlab.selection.candidates import Candidate
 from convnetlab.selection.log import SearchLog
 from convnetlab.selection.scoring import Failure, Scored
@@ -27,7 +27,7 @@ _IMAGES_TIMED = 64
 
 
 class ModelSearch:
-    """Runs candidates within the deadline, and logs them.
+    """A runner that fits candidates within the deadline, and logs them.
 
     With a `fit` that looks up recorded results, a policy is replayed without training.
     """
@@ -45,7 +45,7 @@ class ModelSearch:
         return self._scored(candidate, result, data)
 
     def attempt(self, candidate: Candidate, subset: Splits | None = None) -> Scored | Failure:
-        """Run a candidate that the search can do without, and say how it did."""
+        """Run a candidate and log its score. If it fails, return a `Failure` instead of raising."""
         name = candidate.name
         try:
             scored = self.run(candidate, subset)
@@ -67,7 +67,7 @@ class ModelSearch:
         return self._scored(Candidate(f"{scored.name}, with TTA", recipe), result, self.data)
 
     def ensemble(self, members: Sequence[Scored]) -> Scored:
-        """Score the mean of fitted candidates."""
+        """Build and score an ensemble of fitted candidates."""
         result = fit_ensemble([member.result for member in members], self.data.format)
         name = "ensemble: " + " + ".join(member.name for member in members)
         seconds = sum(member.seconds_per_image for member in members)
@@ -81,9 +81,10 @@ class ModelSearch:
 
     def seconds_to_finish(self, scored: Scored | None) -> float:
         """Estimate the time to test this model and save the run."""
-        return SECONDS_TO_CLOSE + (scored.seconds_per_image * len(self.data.test) if scored else 0)
+        return SECONDS_TO_SAVE + (scored.seconds_per_image * len(self.data.test) if scored else 0)
 
     def can_finish(self, scored: Scored) -> bool:
+        """Say whether there is time left to test this model and save the run."""
         return self.seconds_to_finish(scored) < self.seconds_left()
 
     def _scored(self, candidate: Candidate, result: FitResult, data: Splits) -> Scored:

@@ -1,4 +1,4 @@
-"""All that a run in progress holds, so that it can go on as if it had never stopped."""
+"""Checkpoints, from which training resumes as if it had never stopped."""
 
 import json
 import logging
@@ -21,10 +21,12 @@ TIMES_THE_COST = 50  # so that saving takes at most a fiftieth of the time
 
 @dataclass
 class Checkpoint:
+    """The state of a training run, and its file. Without a `path`, nothing is saved."""
+
     path: Path | None
     net: nn.Module
     optimiser: torch.optim.Optimizer
-    memory: dict[str, Tensor]
+    extra_state: dict[str, Tensor]
     """Any other tensors that the run changes in place."""
     monitor: Monitor
     generators: list[torch.Generator]
@@ -33,6 +35,7 @@ class Checkpoint:
         self._due = time.monotonic() + SECONDS_BETWEEN
 
     def save_if_due(self, step: int) -> None:
+        """Save if enough time has passed since the last save."""
         if (started := time.monotonic()) >= self._due:
             self.save(step)
             ended = time.monotonic()
@@ -42,7 +45,7 @@ class Checkpoint:
         if self.path:
             parts = {
                 "net": self.net.state_dict(),
-                "memory": self.memory,
+                "memory": self.extra_state,
                 "kept": self.monitor.kept_weights,
                 "generators": {str(n): g.get_state() for n, g in enumerate(self.generators)},
                 **{
@@ -50,29 +53,29 @@ class Checkpoint:
                 },
             }
             tensors = {f"{part}/{k}": v for part, own in parts.items() for k, v in own.items()}
-            facts = json.dumps({"step": step, "history": self.monitor.history})
-            write_files({self.path: tensor_bytes(tensors, facts)})
+            metadata = json.dumps({"step": step, "history": self.monitor.history})
+            write_files({self.path: tensor_bytes(tensors, metadata)})
 
     def restore(self) -> int:
-        """Returns the step to go on from. Without a sound file, that is the first."""
+        """Load the checkpoint and return the step to resume from: 0 without a readable file."""
         if not self.path:
             return 0
         try:
             tensors, text, _ = read_tensors(self.path)
         except UNREADABLE:
             return 0
-        facts, parts = json.loads(text), dict[str, dict[str, Tensor]]()
+        metadata, parts = json.loads(text), dict[str, dict[str, Tensor]]()
         for key, value in tensors.items():
             part, _, name = key.partition("/")
             parts.setdefault(part, {})[name] = value
-        self._adopt(parts)
-        self.monitor.history[:] = facts["history"]
-        logger.info(f"Going on from the checkpoint at step {facts['step']:,}.")
-        return facts["step"]
+        self._load(parts)
+        self.monitor.history[:] = metadata["history"]
+        logger.info(f"Going on from the checkpoint at step {metadata['step']:,}.")
+        return metadata["step"]
 
-    def _adopt(self, parts: dict[str, dict[str, Tensor]]) -> None:
+    def _load(self, parts: dict[str, dict[str, Tensor]]) -> None:
         self.net.load_state_dict(parts["net"])
-        for name, tensor in self.memory.items():
+        for name, tensor in self.extra_state.items():
             tensor.copy_(parts["memory"][name])
         self.monitor.kept_weights = parts.get("kept", {})
         for number, generator in enumerate(self.generators):

@@ -23,6 +23,8 @@ class SourceModel(NamedTuple):
 
 @dataclass(frozen=True)
 class RunContext:
+    """The seed, hardware, deadline and other surroundings of a fit."""
+
     seed: int
     hardware: Hardware
     deadline: Deadline = NO_DEADLINE
@@ -37,5 +39,5 @@ class RunContext:
     """The processes that share each training step."""
 
     def within(self, seconds: float) -> "RunContext":
-        """Return this context with a deadline at most so many seconds from now."""
+        """Return this context with a deadline at most `seconds` from now."""
         return replace(self, deadline=self.deadline.within(seconds))

@@ -19,7 +19,7 @@ Update = Callable[..., Tensor]
 
 
 def is_built_in(net: nn.Module) -> bool:
-    """Others' code may do more in a step than a recording would repeat."""
+    """Say whether the net is all our own code. Other code may do what a graph cannot replay."""
     return not any(isinstance(layer, CustomNet | TransferNet) for layer in net.modules())
 
 
@@ -31,9 +31,10 @@ class _Recording:
 
 
 class CudaGraphStep:
-    """Each shape of batch runs once as it is, is recorded the second time, and then replayed.
+    """A training step that is replayed from a CUDA graph, one for each shape of batch.
 
-    The update gets its numbers as tensors. It must not read any on the host.
+    A shape runs eagerly once, is recorded the second time, and is then replayed. The update gets
+    its numbers as tensors. It must not read any on the host.
     """
 
     def __init__(
@@ -77,7 +78,7 @@ class CudaGraphStep:
                 graph.register_generator_state(generator)
         if torch.cuda.mem_get_info()[0] < torch.cuda.memory_reserved():
             torch.cuda.empty_cache()  # a graph has memory of its own, and can free no other
-        self._tell_optimiser(capturable=True)
+        self._set_capturable(capturable=True)
         with side_stream() as stream:
             graph.capture_begin(self._pool, capture_error_mode="thread_local")
             try:
@@ -86,10 +87,10 @@ class CudaGraphStep:
                 graph.capture_end()
         # Starting to record resets the generators on that stream, which must precede a replay.
         torch.cuda.current_stream().wait_stream(stream)
-        self._tell_optimiser(capturable=False)
+        self._set_capturable(capturable=False)
         return graph
 
-    def _tell_optimiser(self, *, capturable: bool) -> None:
-        """AdamW refuses to be recorded without this flag, and warns if it runs with it."""
+    def _set_capturable(self, *, capturable: bool) -> None:
+        """Set the flag that AdamW needs to be recorded, and warns about when it runs eagerly."""
         for group in self._optimiser.param_groups:
             group["capturable"] = capturable

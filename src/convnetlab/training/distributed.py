@@ -1,4 +1,4 @@
-"""Who shares a training step: this process alone, or all the ranks that torchrun started.
+"""Data-parallel training over torchrun's ranks, and its stand-in for a single process.
 
 Every rank draws the same whole batch and takes its own part, and batch normalisation counts all
 parts. So the ranks compute what one process would.
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from convnetlab.utils.device import at_least_fp32, cpu_threads
 from convnetlab.utils.errors import InputError
 
-_PATIENCE = timedelta(days=1)  # rank 0 may be reading images or computing features for long
+_TIMEOUT = timedelta(days=1)  # rank 0 may be reading images or computing features for long
 
 
 class SingleProcess:
@@ -52,7 +52,7 @@ class DistributedContext(SingleProcess):
 
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        self.messages: Any = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        self.messages: Any = dist.new_group(backend="gloo", timeout=_TIMEOUT)
         self.threads = torch.get_num_threads()
         """This rank's share of the CPU while all ranks train."""
 

@@ -44,10 +44,12 @@ def fit_ensemble(members: Sequence[FitResult], image_format: ImageFormat) -> Fit
     )
 
 
-def combine_predictions(ensemble: Classifier, of_members: Sequence[Predictions]) -> Predictions:
-    """Work out what an ensemble predicts from what its members did, for the same images."""
-    logits = ensemble.calibrated(_mean_logits(of_members))
-    return replace(of_members[0], outputs=ensemble.task.activate(logits))
+def combine_predictions(
+    ensemble: Classifier, member_predictions: Sequence[Predictions]
+) -> Predictions:
+    """Compute an ensemble's predictions from those of its members for the same images."""
+    logits = ensemble.calibrated(_mean_logits(member_predictions))
+    return replace(member_predictions[0], outputs=ensemble.task.activate(logits))
 
 
 def accuracy_by_members(task: Task, outputs: Tensor, labels: Tensor) -> list[dict[str, float]]:
@@ -70,12 +72,14 @@ def accuracy_by_members(task: Task, outputs: Tensor, labels: Tensor) -> list[dic
 
 def select_greedily(held_out: Sequence[Predictions]) -> list[int]:
     """Add the member that lowers the loss most, for as long as one does (Caruana et al. 2004)."""
-    of_truth = torch.stack([own.task.likelihood(own.outputs, own.labels) for own in held_out])
-    of_truth = of_truth.double().clamp_min(1e-12)
+    likelihoods = torch.stack([own.task.likelihood(own.outputs, own.labels) for own in held_out])
+    likelihoods = likelihoods.double().clamp_min(1e-12)
     chosen: list[int] = []
     best = torch.inf
-    while others := [member for member in range(len(of_truth)) if member not in chosen]:
-        loss, member = min((-of_truth[[*chosen, m]].mean(0).log().mean().item(), m) for m in others)
+    while others := [member for member in range(len(likelihoods)) if member not in chosen]:
+        loss, member = min(
+            (-likelihoods[[*chosen, m]].mean(0).log().mean().item(), m) for m in others
+        )
         if loss >= best:
             break
         best = loss

@@ -1,4 +1,4 @@
-"""One recipe and one seed to one calibrated model. The test set plays no part here."""
+"""The fit of one calibrated model, from a recipe and a seed. The test set plays no part here."""
 
 import time
 from dataclasses import replace
@@ -48,7 +48,7 @@ def build_model(recipe: Recipe, data: Splits, context: RunContext) -> tuple[Mode
     if isinstance(recipe.net, RunBackbone):
         source_spec, source = context.sources[recipe.net.folder]
         seen = source.seen
-        while isinstance(source.net, Ensemble):  # an ensemble lends its first member
+        while isinstance(source.net, Ensemble):  # of an ensemble, use the first member
             source_spec, source = source_spec.members[0], cast(Classifier, source.net[0])
         source = copy_of(source)
     spec = ModelSpec.for_data(recipe, data, source_spec)
@@ -69,10 +69,8 @@ def calibrate_net(
         rows.append(find_rows(ids, data.pool.ids))
         predictor = spec.wrap(fold_model).predictor(context.progress)
         logits.append(predictor.logits(data.pool.take(rows[-1]).images))
-    model, held_out = (
-        spec.wrap(result.model),
-        data.pool.predicted(torch.cat(logits), torch.cat(rows)),
-    )
+    model = spec.wrap(result.model)
+    held_out = data.pool.predicted(torch.cat(logits), torch.cat(rows))
     held_out = _calibrate(model, held_out, result.class_counts, recipe)
     return replace(result, model=model, spec=spec, held_out=held_out)
 

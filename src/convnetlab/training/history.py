@@ -22,7 +22,7 @@ def curve_point(task: Task, split: str, logits: Tensor, labels: Tensor) -> dict[
 
 
 def mean_rows(tables: Sequence[Sequence[Mapping[str, float]]]) -> History:
-    """Average tables of one shape, as far as the shortest of them goes."""
+    """Average tables of one shape row by row, up to the length of the shortest."""
     return [
         {key: fmean(row[key] for row in rows) for key in rows[0]}
         for rows in zip(*tables, strict=False)

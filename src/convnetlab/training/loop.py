@@ -28,10 +28,13 @@ from convnetlab.utils.progress import track
 from convnetlab.utils.seeding import global_stream, stream
 
 CHECKS = 12
+"""About how many times a run is evaluated for its learning curves."""
 
 
 @dataclass(frozen=True)
 class TrainingOutcome:
+    """What `train` returns. The model itself is trained in place."""
+
     history: History
     before_val: dict[str, Tensor]
     """If the validation images joined in: the net's weights just before."""
@@ -65,8 +68,8 @@ def train(
         (regulariser, RegulariserContext.of(regulariser, model, seed))
         for regulariser in training.regularisers
     ]
-    images, late = (data.pool, len(data.val)) if use_val else (data.train, 0)
-    examples = BatchSource(model, images, late, schedule, regularisers, context)
+    images, val_count = (data.pool, len(data.val)) if use_val else (data.train, 0)
+    examples = BatchSource(model, images, val_count, schedule, regularisers, context)
     val_joins = examples.early_epochs < examples.epochs
     monitor = Monitor(model, schedule, data.train, data.val, seed)
     average = WeightAverage(net, schedule.weight_averaging)
@@ -87,29 +90,29 @@ def train(
         with hardware.autocast():
             return at_least_fp32(through(channels_last(as_float(images))))
 
-    def update(size: Size, rows: Tensor, rate: Number, new_share: Number) -> Tensor:
+    def update(size: Size, rows: Tensor, lr_factor: Number, average_rate: Number) -> Tensor:
         batch = examples.batch(rows, size)
         for regulariser, own_context in regularisers:
             batch = regulariser.augment(batch, own_context)
-        with ExitStack() as during:
+        with ExitStack() as step_hooks:
             for regulariser, own_context in regularisers:
-                during.enter_context(regulariser.during_step(own_context))
+                step_hooks.enter_context(regulariser.during_step(own_context))
             shard, weight = ranks.shard(len(batch.images))
             logits = forward(batch.images[shard], parallel_net)
             loss = weight * task.loss(logits, batch.targets[shard])
             (loss + sum(r.penalty(c) for r, c in regularisers)).backward()
-        if examples.oversupply > 1:
+        if examples.oversampling > 1:
             all_logits = ranks.all_gather(logits.detach(), len(batch.rows))
             losses = task.log_odds_against(all_logits, examples.labels[batch.rows])
             examples.sampler.update(batch.rows, losses)
 
         for group, full_rate in zip(optimiser.param_groups, full_rates, strict=True):
-            group["lr"] = full_rate * rate
+            group["lr"] = full_rate * lr_factor
         optimiser.step()
         optimiser.zero_grad()
         for regulariser, own_context in regularisers:
             regulariser.after_update(own_context)
-        average.update(new_share)
+        average.update(average_rate)
         return loss.detach()
 
     set_training_mode(model)
@@ -120,8 +123,8 @@ def train(
     ):
         generators += [curvature_stream, examples.sampler.generator]
         generators += [own_context.generator for _, own_context in regularisers]
-        memory = examples.memory() | average.mean
-        checkpoint = Checkpoint(path, net, optimiser, memory, monitor, generators)
+        extra_state = examples.state() | average.mean
+        checkpoint = Checkpoint(path, net, optimiser, extra_state, monitor, generators)
         done = checkpoint.restore()
         parallel_net = stack.enter_context(ranks.data_parallel(net))
         uses_cuda_graph = examples.images.is_cuda and ranks.size == 1 and is_built_in(net)
@@ -132,21 +135,26 @@ def train(
 
         for step in examples.steps(done):
             is_late = monitor.history and deadline.has_passed()
-            if is_late or (step.opens_epoch and ranks.broadcast(monitor.out_of_patience())):
+            if is_late or (step.starts_epoch and ranks.broadcast(monitor.out_of_patience())):
                 break
-            if step.opens_epoch and isinstance(optimiser, LevenbergOptimizer):
+            if step.starts_epoch and isinstance(optimiser, LevenbergOptimizer):
                 sample = gather(examples.images, step.order[: optimiser.samples]).to(device)
-                optimiser.measure(task, forward, model.views(sample)[0], curvature_stream)
+                optimiser.estimate_curvature(
+                    task, forward, model.views(sample)[0], curvature_stream
+                )
 
-            rate, new_share = schedule.rate(step.number, total), average.new_share(step.number)
-            loss = run_update(sizes[step.number], step.rows, rate, new_share)
+            lr_factor, average_rate = (
+                schedule.rate(step.number, total),
+                average.update_rate(step.number),
+            )
+            loss = run_update(sizes[step.number], step.rows, lr_factor, average_rate)
 
-            done, to_go = step.number + 1, examples.early_epochs - 1 - step.epoch
-            is_due = schedule.patience or to_go % ceil(examples.epochs / CHECKS) == 0
-            if step.closes_epoch:
+            done, epochs_left = step.number + 1, examples.early_epochs - 1 - step.epoch
+            is_due = schedule.patience or epochs_left % ceil(examples.epochs / CHECKS) == 0
+            if step.ends_epoch:
                 require_finite(ranks.all_reduce(loss), done)
-            if to_go >= 0 and ((step.closes_epoch and is_due) or deadline.has_passed()):
-                with average.in_place():
+            if epochs_left >= 0 and ((step.ends_epoch and is_due) or deadline.has_passed()):
+                with average.swapped_in():
                     monitor.check(done, done / examples.batches, keep=val_joins)
             advance(prod(sizes[step.number]))
             pace(prod(sizes[step.number]))

@@ -1,4 +1,4 @@
-"""Watching a run: learning curves, divergence and early stopping."""
+"""Evaluation during training: learning curves, divergence and early stopping."""
 
 import copy
 
@@ -14,18 +14,17 @@ TRAINING_IMAGES_CHECKED = 500
 
 
 class Monitor:
-    """Records the learning curves, and keeps the weights of a moment that matters later."""
+    """The learning curves of a run, and a snapshot of weights that are needed after it."""
 
     def __init__(
         self, model: Classifier, schedule: Schedule, images: ImageSet, val: ImageSet, seed: int
     ) -> None:
         if schedule.patience and not len(val):
             raise InputError("patience needs validation images, and this data has too few.")
-        watched = {"train": images.sample(TRAINING_IMAGES_CHECKED, seed, "monitor"), "val": val}
-        self.watched = {split: images for split, images in watched.items() if len(images)}
-        one_view = ViewConfig(
-            model.view_config.size, model.view_config.window
-        )  # TTA costs ten times as much
+        eval_sets = {"train": images.sample(TRAINING_IMAGES_CHECKED, seed, "monitor"), "val": val}
+        self.eval_sets = {split: images for split, images in eval_sets.items() if len(images)}
+        # TTA would cost ten times as much.
+        one_view = ViewConfig(model.view_config.size, model.view_config.window)
         self.model = Classifier(model.net, model.task, model.format, one_view)
         self.model.to(model.device)
         self.patience = schedule.patience
@@ -34,8 +33,9 @@ class Monitor:
         """The best ones, for early stopping; or the last before the validation images joined in."""
 
     def check(self, step: int, epoch: float, *, keep: bool = False) -> None:
+        """Add a row to the learning curves. Snapshot the weights if `keep`, or for `patience`."""
         row = {"step": step, "epoch": epoch}
-        for name, images in self.watched.items():
+        for name, images in self.eval_sets.items():
             logits = self.model.predictor().predict_batches(images.images)
             require_finite(logits, step)
             row |= curve_point(self.model.task, name, logits, images.labels)
@@ -44,6 +44,7 @@ class Monitor:
             self.kept_weights = copy.deepcopy(self.model.net.state_dict())
 
     def out_of_patience(self) -> bool:
+        """Say whether to stop early, because the validation loss has stopped falling."""
         return (
             bool(self.patience and self.history) and self._checks_since_the_best() >= self.patience
         )
@@ -54,6 +55,7 @@ class Monitor:
 
 
 def require_finite(values: Tensor, step: int) -> None:
+    """Raise `DivergedError` if any value is NaN or infinite."""
     if not values.isfinite().all():
         raise DivergedError(
             f"Training diverged: by step {step} the loss was no longer a number. "

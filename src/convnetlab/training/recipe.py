@@ -42,7 +42,7 @@ class DataSettings(Settings):
     train_fraction: Annotated[float, Field(gt=0, le=1)] = 1
     per_class: NonNegativeInt = 0
     use_val: bool = False
-    """Learn from the validation images too, once they have served."""
+    """Learn from the validation images too, once they have been used to validate."""
     folds: Annotated[int, Field(ge=0, le=20)] = 0
     """Cross-validate with so many folds, instead of relying on the validation images."""
     balance: Share = 0
@@ -56,7 +56,7 @@ class DataSettings(Settings):
 
 
 class NetOptions(Settings):
-    """What can be done to any net."""
+    """The settings that apply to any net."""
 
     preprocess: Preprocess = "standardise"
     filters: Annotated[
@@ -68,7 +68,7 @@ class NetOptions(Settings):
 
 
 # A setting that has no effect unless another is switched on.
-_NEEDS = {
+_DEPENDS_ON = {
     "crop_padding": "crop",
     "translate_fill": "translate",
     "noisy_copies": "input_noise",
@@ -96,7 +96,7 @@ class TrainingSettings:
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class Recipe(Mapping[str, Any]):
-    """A model's usual settings, with the given ones laid over them.
+    """The settings of a model and its training: its defaults, overridden by those given.
 
     >>> Recipe(model="lenet", dropout=0.5).change(epochs=5)["dropout"]
     0.5
@@ -112,32 +112,33 @@ class Recipe(Mapping[str, Any]):
 
     def __init__(self, **settings: Any) -> None:
         settings["model"] = _model_name(settings.get("model", "fastnet"))
-        self._parse(merge(_usual_settings(settings), settings))
-        self._refuse_idle(settings)
+        self._parse(merge(_default_settings(settings), settings))
+        self._check_dependencies(settings)
 
     @classmethod
     def restore(cls, table: Mapping[str, Any]) -> "Recipe":
-        """Exactly this table, whatever the model's usual settings are by now."""
+        """Build a recipe from exactly this table, without the model's current defaults."""
         recipe = cls.__new__(cls)
         recipe._parse(dict(table))
         return recipe
 
     def change(self, **settings: Any) -> "Recipe":
+        """Return a copy with these settings changed."""
         if settings.get("model", self.model) != self.model or self.training is None:
             return Recipe(**merge(self.distinctive_settings(), settings))
         recipe = Recipe.restore(merge(self._table, settings))
-        recipe._refuse_idle(settings)
+        recipe._check_dependencies(settings)
         return recipe
 
     def settings(self) -> Table:
-        """Every setting that applies, defaults included."""
+        """Return every setting that applies, defaults included."""
         return dict(self._table)
 
     def distinctive_settings(self) -> Table:
-        """The model, and whatever differs from its usual settings."""
+        """Return the model, and the settings that differ from its defaults."""
         kind = {key: self[key] for key in ("model", "finetune", "pretrained") if key in self._table}
-        usual = Recipe(**kind)._table
-        changed = {key: value for key, value in self._table.items() if usual.get(key) != value}
+        defaults = Recipe(**kind)._table
+        changed = {key: value for key, value in self._table.items() if defaults.get(key) != value}
         return (
             {"model": self.model}
             | {k: v for k, v in kind.items() if k != "finetune" or v}
@@ -195,13 +196,13 @@ class Recipe(Mapping[str, Any]):
             parts += [options, optimiser, schedule, *regularisers]
         for part in parts:
             full |= part.model_dump(mode="json")
-        if strangers := table.keys() - full.keys():
-            raise _misplaced(min(strangers), full)
+        if unused := table.keys() - full.keys():
+            raise _inapplicable_error(min(unused), full)
         fields = {"net": net, "data": data, "options": options, "training": training}
         vars(self).update(fields, model=model, _table=full)
-        self._refuse_conflicts()
+        self._check_conflicts()
 
-    def _refuse_conflicts(self) -> None:
+    def _check_conflicts(self) -> None:
         get, head = self._table.get, self._table.get("head", "softmax")
         pretrained = self.net.is_trained
         conflicts = {
@@ -243,15 +244,18 @@ class Recipe(Mapping[str, Any]):
             if found:
                 raise InputError(f"The settings conflict: {problem}.")
 
-    def _refuse_idle(self, given: Mapping[str, Any]) -> None:
-        """A strength given as zero is meant: a study may sweep one down to nothing."""
-        for key, needed in _NEEDS.items():
+    def _check_dependencies(self, given: Mapping[str, Any]) -> None:
+        """Raise if a setting is given that has no effect without another.
+
+        The other may be given as zero: a study may sweep a strength down to nothing.
+        """
+        for key, needed in _DEPENDS_ON.items():
             if key in given and needed not in given and not self[needed]:
                 raise InputError(f"The setting '{key}' does nothing without '{needed}'. Set both.")
 
 
 def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
-    """`changes` over `base`, less the settings of a net, optimiser or length that they replace."""
+    """Override `base` with `changes`, dropping settings of a replaced net, optimiser or length."""
     replaced: set[str] = set()
     if changes.get("epochs") or changes.get("steps"):
         replaced |= {"epochs", "steps"}
@@ -260,25 +264,25 @@ def merge(base: Mapping[str, Any], changes: Mapping[str, Any]) -> Table:
     if changes.get("crop") or changes.get("equal_mlp"):
         replaced.add("scales")
     if "optimiser" in base and changes.get("optimiser", base["optimiser"]) != base["optimiser"]:
-        replaced |= _names(OPTIMISERS.values())
+        replaced |= _setting_names(OPTIMISERS.values())
     if base.get("model", "auto") not in {"auto", changes.get("model", base.get("model"))}:
-        replaced |= _names([*NETS.values(), *BACKBONE_SOURCES])
+        replaced |= _setting_names([*NETS.values(), *BACKBONE_SOURCES])
     return {key: value for key, value in base.items() if key not in replaced} | dict(changes)
 
 
 def read_recipe(source: StrPath) -> Table:
-    """The settings in a TOML file, or in the built-in recipe of that name."""
+    """Read the settings in a TOML file, or in the built-in recipe of that name."""
     return read_toml(source, "recipe", "convnetlab.training.recipes")
 
 
 def _model_name(model: object) -> str:
-    """A run's folder is marked as such, so that the name means the same wherever it is read."""
+    """Add the run prefix to a run's folder, so that the name means the same wherever it is read."""
     name = str(model)
     is_run = name not in NETS and (as_path(name) / "run.json").is_file()
     return RunBackbone.prefix + name if is_run else name
 
 
-def _usual_settings(given: Mapping[str, Any]) -> Table:
+def _default_settings(given: Mapping[str, Any]) -> Table:
     model = str(given["model"])
     kind = architecture_named(model)
     if not issubclass(kind, Backbone):
@@ -311,15 +315,18 @@ def _part(kind: type[Part], table: Mapping[str, Any]) -> Part:
     return validate(kind, {key: table[key] for key in kind.model_fields if key in table})
 
 
-def _names(kinds: Iterable[type[Settings]]) -> set[str]:
+def _setting_names(kinds: Iterable[type[Settings]]) -> set[str]:
     return {name for kind in kinds for name in kind.model_fields} - {"model"}
 
 
 def _loop_settings() -> set[str]:
-    return {"optimiser"} | _names([NetOptions, Schedule, *REGULARISERS, *OPTIMISERS.values()])
+    return {"optimiser"} | _setting_names(
+        [NetOptions, Schedule, *REGULARISERS, *OPTIMISERS.values()]
+    )
 
 
-def _misplaced(key: str, applicable: Table) -> InputError:
+def _inapplicable_error(key: str, applicable: Table) -> InputError:
+    """Make the error for a setting that is unknown, or does not apply to this recipe."""
     families: dict[str, Mapping[str, type[Settings]]] = {
         "optimiser": OPTIMISERS,
         "model": {**NETS, f"{TimmBackbone.prefix}NAME": TimmBackbone},

@@ -1,4 +1,4 @@
-"""From a recipe to a Classifier."""
+"""`ModelSpec`, which builds a Classifier from a recipe."""
 
 import torch
 from torch import nn
@@ -32,7 +32,7 @@ _PIXELS_TO_ADAPT_ON = 2**20
 
 
 class ModelSpec(Settings):
-    """All that it takes to build a model again, short of its weights."""
+    """Everything needed to rebuild a model, except its weights."""
 
     task: str = SingleLabel.name
     classes: tuple[str, ...]
@@ -66,6 +66,7 @@ class ModelSpec(Settings):
         return TASKS[self.task](self.classes)
 
     def needs_custom_module(self) -> bool:
+        """Say whether rebuilding the model takes the user's own module."""
         own = self.recipe is not None and isinstance(self.recipe.net, Custom)
         return own or any(member.needs_custom_module() for member in self.members)
 

@@ -1,4 +1,4 @@
-"""Under torchrun, rank 0 reads, decides and writes. The other ranks only join in its training."""
+"""Roles under torchrun: rank 0 reads, decides and writes, and the others only help it train."""
 
 import atexit
 import os
@@ -53,8 +53,8 @@ def join_ranks(context: RunContext, device: str, job: str) -> RunContext:
 
 
 @contextmanager
-def leading(ranks: SingleProcess) -> Iterator[None]:
-    """Give rank 0 the waiting ranks' cores, and pass on to them an error that ends its work."""
+def as_leader(ranks: SingleProcess) -> Iterator[None]:
+    """Give rank 0 the waiting ranks' cores, and broadcast to them an error that ends its work."""
     threads = _threads_while_alone() if ranks.size > 1 else torch.get_num_threads()
     try:
         with cpu_threads(threads):

@@ -1,4 +1,4 @@
-"""`check`: what is wrong with a data set, by way of a model that is made for the purpose."""
+"""`check`: the faults of a data set, with a quickly fitted model to find wrong labels."""
 
 import logging
 from dataclasses import replace
@@ -11,7 +11,7 @@ from convnetlab.data.loading import ReadOptions, load_for_training, load_uncheck
 from convnetlab.data.readers.sources import DataSource
 from convnetlab.data.splitting import assign_folds
 from convnetlab.runs.audit import Audit
-from convnetlab.runs.findings import LabelTests, find_faults
+from convnetlab.runs.findings import HeldOutScores, find_faults
 from convnetlab.selection.policy import select_quickly
 from convnetlab.selection.probes import stable_subset
 from convnetlab.selection.scoring import Scored
@@ -41,10 +41,8 @@ def check(
 
     `reading` takes the options of `load_data`.
     """
-    context, options = (
-        RunContext(seed, Hardware.choose(device), progress=progress),
-        ReadOptions(**reading),
-    )
+    context = RunContext(seed, Hardware.choose(device), progress=progress)
+    options = ReadOptions(**reading)
     paths: dict[str, str] = {}
     if isinstance(data, Splits):
         splits = load_for_training(data, options, progress)
@@ -53,9 +51,9 @@ def check(
         if isinstance(listing.images, list):
             paths = {e.name: str(p) for e, p in zip(listing.examples, listing.images, strict=True)}
 
-    tests, judge = _test_labels(splits, context)
+    scores, judge = _test_labels(splits, context)
     names = [paths.get(name, name) for _, images in splits.items() for name in images.names]
-    findings, thumbnails = find_faults(splits, tests, names)
+    findings, thumbnails = find_faults(splits, scores, names)
     skipped = {paths.get(name, name): reason for name, reason in splits.skipped.items()}
     unreadable = tuple(
         paths.get(name, name)
@@ -66,8 +64,8 @@ def check(
     return Audit(splits.name, len(names), findings, thumbnails, judge, splits.grouping)
 
 
-def _test_labels(data: Splits, context: RunContext) -> tuple[LabelTests, str]:
-    """Have every image predicted by a model that has not learned from it. Also name that model."""
+def _test_labels(data: Splits, context: RunContext) -> tuple[HeldOutScores, str]:
+    """Predict every image with a model that was not trained on it. Also describe that model."""
     whole = data.pool + data.test
     rows, none = stable_subset(whole, _MOST_TO_LEARN_FROM), whole.take(slice(0))
     subset, judge = replace(data, train=whole.take(rows), val=none, test=none), None
@@ -76,14 +74,15 @@ def _test_labels(data: Splits, context: RunContext) -> tuple[LabelTests, str]:
         judge = select_quickly(ModelSearch(subset, context), full_size=full_size)
     if not isinstance(judge, Scored):
         logger.warning("The labels were not tested: no model could be fitted to these images.")
-        return LabelTests.of(rows[:0], none.predicted(torch.empty(0, len(data.classes)))), "none"
+        return HeldOutScores.of(rows[:0], none.predicted(torch.empty(0, len(data.classes)))), "none"
 
-    parts = [LabelTests.of(rows[find_rows(judge.held_out.ids, subset.train.ids)], judge.held_out)]
+    parts = [
+        HeldOutScores.of(rows[find_rows(judge.held_out.ids, subset.train.ids)], judge.held_out)
+    ]
     others = (~torch.isin(torch.arange(len(whole)), rows)).nonzero()[:, 0]
     with track(context.progress, "Testing labels", len(others)) as advance:
         for chunk in others.split(_PREDICTED_AT_ONCE) if len(others) else ():
-            parts.append(LabelTests.of(chunk, judge.result.predict(whole.take(chunk), context)))
+            parts.append(HeldOutScores.of(chunk, judge.result.predict(whole.take(chunk), context)))
             advance(len(chunk))
-    return LabelTests.joined(
-        parts
-    ), f"{judge.name}, which agrees with {1 - judge.error:.1%} of them"
+    description = f"{judge.name}, which agrees with {1 - judge.error:.1%} of them"
+    return HeldOutScores.joined(parts), description

@@ -45,7 +45,7 @@ def ensemble(
     if out is not None:
         check_destination(as_path(out), overwrite=overwrite)
     members, notes = [run if isinstance(run, Run) else open_run(run) for run in runs], []
-    _check_alike(members)
+    _check_compatible(members)
     if select:
         chosen = _select(members)
         numbers = ", ".join(str(position + 1) for position in chosen)
@@ -60,16 +60,16 @@ def ensemble(
 
 
 def _combine(runs: Sequence[Run], notes: Sequence[str]) -> Run:
-    lead = max(runs, key=lambda run: (run.model.input_size, run.model.format.channels))
-    result = fit_ensemble([_as_fit_result(run) for run in runs], lead.model.format)
+    largest = max(runs, key=lambda run: (run.model.input_size, run.model.format.channels))
+    result = fit_ensemble([_as_fit_result(run) for run in runs], largest.model.format)
     if not len(result.held_out):
         notes = [*notes, "The runs share no held-out images, so confidence is not calibrated."]
 
-    tests = [replace(lead.evidence.test, outputs=run.evidence.test.outputs) for run in runs]
+    tests = [replace(largest.evidence.test, outputs=run.evidence.test.outputs) for run in runs]
     test = combine_predictions(result.model, tests)
-    thumbnail_rows, thumbnails = _pool_thumbnails(runs, lead, test)
+    thumbnail_rows, thumbnails = _pool_thumbnails(runs, largest, test)
     evidence = replace(
-        lead.evidence,
+        largest.evidence,
         held_out=result.held_out,
         test=test,
         test_leaks=torch.stack([run.evidence.test_leaks for run in runs]).any(0),
@@ -97,8 +97,8 @@ def _combine(runs: Sequence[Run], notes: Sequence[str]) -> Run:
         metrics=metrics,
         cost=cost | {"passes": result.passes // len(runs)},
         history=[],
-        findings=lead.record.findings,
-        data=lead.record.data,
+        findings=largest.record.findings,
+        data=largest.record.data,
     )
     return Run(record, evidence, result.model)
 
@@ -119,7 +119,7 @@ def _select(runs: Sequence[Run]) -> list[int]:
     return select_greedily(shared)
 
 
-def _check_alike(runs: Sequence[Run]) -> None:
+def _check_compatible(runs: Sequence[Run]) -> None:
     if len(runs) < 2:
         raise InputError("An ensemble needs two runs or more.")
     formats = {
@@ -138,7 +138,7 @@ def _check_alike(runs: Sequence[Run]) -> None:
 
 
 def _share_test_images(runs: Sequence[Run]) -> bool:
-    """Compare them by name and label, and by content as far as the runs' formats allow."""
+    """Say whether the test sets agree in names and labels and, where comparable, in content."""
     labels = {tuple(run.evidence.test.labels.flatten().tolist()) for run in runs}
     names = {run.record.data.split["test"] for run in runs}
     contents: dict[object, set[tuple[int, ...]]] = {}
@@ -149,12 +149,12 @@ def _share_test_images(runs: Sequence[Run]) -> bool:
     return all(len(found) == 1 for found in (labels, names, *contents.values()))
 
 
-def _pool_thumbnails(runs: Sequence[Run], lead: Run, test: Predictions) -> tuple[Tensor, Tensor]:
-    """Pick the ensemble's thumbnails from those that its members have, in the format of `lead`."""
-    like = lead.evidence.thumbnails
+def _pool_thumbnails(runs: Sequence[Run], largest: Run, test: Predictions) -> tuple[Tensor, Tensor]:
+    """Pick the ensemble's thumbnails from those of its members, in the format of `largest`."""
+    like = largest.evidence.thumbnails
     available = {
         row: thumbnail
-        for evidence in (run.evidence for run in (*runs, lead))
+        for evidence in (run.evidence for run in (*runs, largest))
         for row, thumbnail in zip(
             evidence.thumbnail_rows.tolist(), evidence.thumbnails, strict=True
         )

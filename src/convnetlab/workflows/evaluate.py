@@ -48,7 +48,7 @@ def _images_to_score(
     if isinstance(data, Splits | ImageSet):
         if group_by is not None:
             raise InputError("This data is loaded already. Give group_by to load_data.")
-        _check_read_alike(model, data)
+        _check_same_format(model, data)
         given, is_test_split = data.test if isinstance(data, Splits) else data, True
         labels = model.task.encode(given.task.spell(given.labels))
         images = ImageSet(given.images, labels, model.classes, given.names, type(model.task))
@@ -84,8 +84,11 @@ def images_to_attack(
     return ImageSet(image, answer, model.classes, (path.name,), type(model.task))
 
 
-def _check_read_alike(model: Classifier, data: Splits | ImageSet) -> None:
-    """Images that were read in another way could not be told from the model's training images."""
+def _check_same_format(model: Classifier, data: Splits | ImageSet) -> None:
+    """Raise if loaded images were read at another size or scale than the model's own.
+
+    Its training images could not be recognised among them.
+    """
     if isinstance(data, Splits):
         alike = data.format == model.format.model_copy(update={"channels": data.format.channels})
     else:

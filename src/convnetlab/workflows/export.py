@@ -21,6 +21,8 @@ _IMAGES_COMPARED = 7
 
 
 class Export(NamedTuple):
+    """The result of `export`: the file, its input and outputs, and how well it agrees."""
+
     path: Path
     shape: tuple[int, int, int]
     """Of one input image."""

@@ -14,18 +14,18 @@ from convnetlab.data.loading import ReadOptions, load_for_training
 from convnetlab.data.readers.sources import DataSource, source_name
 from convnetlab.data.seen import Seen
 from convnetlab.runs.evidence import Evidence
-from convnetlab.runs.findings import SUSPECTS_IN_A_RUN, LabelTests, find_faults
+from convnetlab.runs.findings import SUSPECTS_IN_A_RUN, HeldOutScores, find_faults
 from convnetlab.runs.folder import check_destination, claim_for_run, commit, default_folder
 from convnetlab.runs.provenance import with_sources, without_known
 from convnetlab.runs.record import DataRecord, Record, library_versions
 from convnetlab.runs.run import Run
-from convnetlab.selection.budget import SECONDS_TO_CLOSE
+from convnetlab.selection.budget import SECONDS_TO_SAVE
 from convnetlab.selection.policy import select_model
 from convnetlab.selection.request import ModelChoice, RecipeSource, Request
 from convnetlab.selection.search import ModelSearch
 from convnetlab.tasks.predictions import find_rows
 from convnetlab.training.context import RunContext
-from convnetlab.training.torchrun import follow, join_ranks, leading
+from convnetlab.training.torchrun import as_leader, follow, join_ranks
 from convnetlab.utils.deadline import Deadline
 from convnetlab.utils.device import Hardware
 from convnetlab.utils.errors import InputError
@@ -36,7 +36,7 @@ from convnetlab.workflows.report import add_report
 
 logger = logging.getLogger(__name__)
 
-_FEWEST_SECONDS = SECONDS_TO_CLOSE + 2
+_FEWEST_SECONDS = SECONDS_TO_SAVE + 2
 
 
 def fit(
@@ -69,18 +69,23 @@ def fit(
     deadline.require(_FEWEST_SECONDS)
     context = RunContext(seed, Hardware.choose(device), deadline, progress, request.module)
 
+    # Identifies this call, to find its interrupted folder and to check that all ranks agree.
     job = ascii((str(data) if is_path(data) else None, request.settings, reading, seed))
     context = join_ranks(context, device, job)
     if context.ranks.rank > 0:
-        return follow(context)
+        return follow(context)  # under torchrun, the other ranks only help to train
 
-    with leading(context.ranks):
+    with as_leader(context.ranks):
         folder = None if out is None else as_path(out)
         if folder is None and runs_folder is not None:
             folder, overwrite = default_folder(as_path(runs_folder) / source_name(data), job), False
-        with claim_for_run(folder, job, overwrite=overwrite) if folder else nullcontext() as work:
+        with (
+            claim_for_run(folder, job, overwrite=overwrite)
+            if folder
+            else nullcontext() as checkpoints
+        ):
             splits = load_for_training(data, reading, progress, deadline)
-            run = _fit_and_test(request, splits, replace(context, checkpoints=work))
+            run = _fit_and_test(request, splits, replace(context, checkpoints=checkpoints))
             if folder:
                 _save(run, folder, overwrite=overwrite)
         if folder and report:
@@ -89,14 +94,15 @@ def fit(
 
 
 def _fit_and_test(request: Request, data: Splits, context: RunContext) -> Run:
+    """Select and fit a model, score it on the test set, and assemble the run."""
     sizes = ", ".join(f"{len(images):,} {split}" for split, images in data.items())
     logger.info(f"{data.name}: {len(data.classes)} classes; images: {sizes}")
     if data.grouping:
         logger.info(data.grouping)
 
     # A run that the model builds on may have seen some of the test images.
-    offered, data = data.test, without_known(data, request.recipes())
-    left_out = offered.take(~torch.isin(offered.ids, data.test.ids))
+    full_test, data = data.test, without_known(data, request.recipes())
+    left_out = full_test.take(~torch.isin(full_test.ids, data.test.ids))
 
     started = time.perf_counter()
     search = ModelSearch(data, with_sources(context, request.recipes()))
@@ -112,8 +118,10 @@ def _fit_and_test(request: Request, data: Splits, context: RunContext) -> Run:
         inherited.insert(0, Seen.of(left_out))
 
     # Test labels are not judged: mending those that the model disputes would flatter it.
-    tests = LabelTests.of(find_rows(result.held_out.ids, data.pool.ids), result.held_out)
-    findings, shown = find_faults(data, tests, data.pool.names + data.test.names, SUSPECTS_IN_A_RUN)
+    scores = HeldOutScores.of(find_rows(result.held_out.ids, data.pool.ids), result.held_out)
+    findings, thumbnails = find_faults(
+        data, scores, data.pool.names + data.test.names, SUSPECTS_IN_A_RUN
+    )
 
     record = Record(
         **dict(result.spec),
@@ -127,7 +135,7 @@ def _fit_and_test(request: Request, data: Splits, context: RunContext) -> Run:
         findings=findings,
         data=DataRecord.of(data, result.class_counts),
     )
-    evidence = Evidence.collect(data, result.held_out, test, inherited, shown)
+    evidence = Evidence.collect(data, result.held_out, test, inherited, thumbnails)
     return Run(record, evidence, result.model.cpu())
 
 

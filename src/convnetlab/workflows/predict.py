@@ -32,7 +32,7 @@ _PIXELS_AT_ONCE = 2**25  # files are read in chunks, so that memory does not gro
 def predict(
     model: Model, images: Any, *, device: str = "auto", progress: ProgressCallback = show_bars
 ) -> list[dict[str, Any]]:
-    """Give each image its `path`, a `label` and a `confidence`.
+    """Predict a label for each image, as dicts with `path`, `label` and `confidence`.
 
     `images` is a file, a folder, a Pillow image, a list of any one of these, or an array. The
     `path` of an image that is no file is its position. A loaded model stays on its own device.

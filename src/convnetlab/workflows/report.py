@@ -10,7 +10,7 @@ from convnetlab.runs.folder import INSPECTION, REPORT
 from convnetlab.runs.inspection import inspect, seconds_to_inspect
 from convnetlab.runs.record import check_holds
 from convnetlab.runs.run import Run, RunResults, open_results, open_run
-from convnetlab.selection.budget import SECONDS_TO_CLOSE
+from convnetlab.selection.budget import SECONDS_TO_SAVE
 from convnetlab.studies.results import SUMMARY, Study, open_study
 from convnetlab.utils.deadline import NO_DEADLINE, Deadline
 from convnetlab.utils.device import Hardware
@@ -48,7 +48,7 @@ def report(
     if page is None or page.suffix.lower() not in {".html", ".htm"}:
         raise InputError("Say which .html file the page goes to, as in out='page.html'.")
     if isinstance(subject, RunResults):
-        subject = _inspected(subject, folder, Hardware.choose(device), progress, full=full)
+        subject = _add_inspection(subject, folder, Hardware.choose(device), progress, full=full)
     return write_page(subject, page)
 
 
@@ -58,8 +58,8 @@ def add_report(
     """Write the page of a run that is saved already, so that no failure here can lose it."""
     assert run.path
     try:
-        if seconds_to_inspect(run.record) + SECONDS_TO_CLOSE < deadline.seconds_left():
-            _inspected(run, run.path, hardware, progress, full=False)
+        if seconds_to_inspect(run.record) + SECONDS_TO_SAVE < deadline.seconds_left():
+            _add_inspection(run, run.path, hardware, progress, full=False)
         check_holds(run.path, run.record)
         write_page(run, run.path / REPORT)
     except Exception as error:
@@ -69,7 +69,7 @@ def add_report(
         )
 
 
-def _inspected(
+def _add_inspection(
     results: RunResults,
     folder: Path | None,
     hardware: Hardware,

@@ -14,6 +14,8 @@ from convnetlab.utils.settings import Probability, Settings
 
 
 class Optimiser(Settings):
+    """The settings of an optimiser, from which `build` makes PyTorch's."""
+
     def build(self, net: nn.Module, hardware: Hardware) -> torch.optim.Optimizer:
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from convnetlab.tasks.base import Task
 
-_GROUP = 8
+_IMAGES_PER_GRADIENT = 8
 
 
 def gauss_newton_diagonal(
@@ -24,7 +24,7 @@ def gauss_newton_diagonal(
     their sum over a group of images serves as well as the sum of their squares.
     """
     totals = [torch.zeros_like(parameter) for parameter in parameters]
-    for group in images.tensor_split(max(1, len(images) // _GROUP)):
+    for group in images.tensor_split(max(1, len(images) // _IMAGES_PER_GRADIENT)):
         loss = task.sampled_loss(forward(group), generator)
         gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
         for total, gradient in zip(totals, gradients, strict=True):
@@ -33,7 +33,7 @@ def gauss_newton_diagonal(
 
 
 class LevenbergOptimizer(torch.optim.Optimizer):
-    """Weight k steps by lr / (damping + hₖ) times its gradient."""
+    """SGD in which weight k has the rate lr / (damping + hₖ), where hₖ is its curvature."""
 
     def __init__(
         self, parameters: Sequence[nn.Parameter], lr: float, damping: float, samples: int
@@ -41,13 +41,14 @@ class LevenbergOptimizer(torch.optim.Optimizer):
         super().__init__(parameters, {"lr": lr, "damping": damping})
         self.samples = samples
 
-    def measure(
+    def estimate_curvature(
         self,
         task: Task,
         forward: Callable[[Tensor], Tensor],
         images: Tensor,
         generator: torch.Generator,
     ) -> None:
+        """Estimate each weight's curvature on these images, for the steps that follow."""
         [group] = self.param_groups
         diagonals = gauss_newton_diagonal(task, forward, group["params"], images, generator)
         for parameter, diagonal in zip(group["params"], diagonals, strict=True):

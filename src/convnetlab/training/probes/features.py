@@ -24,11 +24,11 @@ from convnetlab.utils.files import staged
 from convnetlab.utils.progress import track
 from convnetlab.utils.tensor_files import UNREADABLE, read_tensors, tensor_bytes
 
-_IMAGES_A_FILE = 256
+_IMAGES_PER_FILE = 256
 _LARGEST_BATCH_ON_A_CPU = 32
 
 
-_Found = Iterator[tuple[list[int], Tensor]]
+_FeatureChunks = Iterator[tuple[list[int], Tensor]]
 """Some pixel hashes at a time, with their images' features."""
 
 
@@ -46,10 +46,8 @@ def frozen_features(model: Classifier, images: ImageSet, context: RunContext) ->
     count, places = len(missing), dict[int, int]()
 
     def parts() -> Iterator[Tensor]:
-        cached, computed = (
-            _cached(folder, missing),
-            _computed(folder, missing, model, images, context),
-        )
+        cached = _read_cached(folder, missing)
+        computed = _compute_and_cache(folder, missing, model, images, context)
         for found_hashes, features in chain(cached, computed):
             for pixel_hash in found_hashes:
                 places[pixel_hash] = len(places)
@@ -72,10 +70,11 @@ def logits_with_cache(
     return model.predictor(context.progress).logits(images.images, cached)
 
 
-def _cached(folder: Path, missing: dict[int, int]) -> _Found:
+def _read_cached(folder: Path, missing: dict[int, int]) -> _FeatureChunks:
+    """Yield the features of the missing images that the cache holds."""
     for path in sorted(folder.glob("*.cache")) if size_limit() else ():
         with suppress(*UNREADABLE):
-            with safe_open(path, "pt") as file:  # a glance, since most files may be of other images
+            with safe_open(path, "pt") as file:  # hashes first: most files may be of other images
                 is_of_use = not missing.keys().isdisjoint(file.get_tensor("pixel_hashes").tolist())
             if is_of_use:
                 stored = read_tensors(path).tensors
@@ -85,16 +84,17 @@ def _cached(folder: Path, missing: dict[int, int]) -> _Found:
                 yield list(rows), stored["features"][list(rows.values())]
 
 
-def _computed(
+def _compute_and_cache(
     folder: Path, missing: dict[int, int], model: Classifier, images: ImageSet, context: RunContext
-) -> _Found:
+) -> _FeatureChunks:
+    """Compute, store and yield the features of the images that are still missing."""
     if not missing:
         return
     extractor = replace(model.predictor(), module=_Extractor(model)).optimised()
-    most = _LARGEST_BATCH_ON_A_CPU if model.device.type == "cpu" else _IMAGES_A_FILE
+    most = _LARGEST_BATCH_ON_A_CPU if model.device.type == "cpu" else _IMAGES_PER_FILE
     size, pace = min(extractor.batch_size, most), Pace(context.deadline, len(missing))
     with track(context.progress, "Computing features", len(missing)) as advance:
-        for rows in torch.tensor(list(missing.values())).split(_IMAGES_A_FILE):
+        for rows in torch.tensor(list(missing.values())).split(_IMAGES_PER_FILE):
             parts = []
             for some in rows.split(size):
                 # Rounding can depend on a batch's size, so every batch is filled up.

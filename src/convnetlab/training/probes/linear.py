@@ -19,7 +19,7 @@ _FEWEST_EVALUATIONS = 8
 
 
 def squared_hinge(scores: Tensor, targets: Tensor) -> Tensor:
-    """Each class against the rest."""
+    """Compute the one-vs-rest squared hinge loss."""
     return F.relu(1 - scores * (2 * targets - 1)).square().sum(-1)
 
 
@@ -29,8 +29,8 @@ class Solution(NamedTuple):
     biases: Tensor
 
 
-class Problem:
-    """One set of rows, on their principal axes, to be solved for several subsets at once."""
+class LinearSolver:
+    """An L-BFGS solver for several subsets at once of one set of rows, on their principal axes."""
 
     def __init__(
         self, coordinates: Tensor, targets: Tensor, loss: Loss, deadline: Deadline
@@ -40,7 +40,7 @@ class Problem:
         self._variances = coordinates.square().mean(0)
 
     def scores(self, solution: Solution) -> Tensor:
-        """(subsets, rows, classes), in one pass over the rows."""
+        """Compute the scores (subsets, rows, classes), in one pass over the rows."""
         joined = self.coordinates @ solution.weights.transpose(0, 1).flatten(1)
         return (joined.view(len(joined), *solution.biases.shape) + solution.biases).transpose(0, 1)
 
@@ -54,7 +54,7 @@ class Problem:
         # In these units the objective is about equally curved every way, so few steps are needed.
         units = (_CURVATURE * self._variances[:, None] + penalty).rsqrt(), _CURVATURE**-0.5
         unknowns = [(x / unit).requires_grad_() for x, unit in zip(start, units, strict=True)]
-        solver = torch.optim.LBFGS(
+        lbfgs = torch.optim.LBFGS(
             unknowns,
             max_iter=200,
             history_size=6,
@@ -70,7 +70,7 @@ class Problem:
         def objective() -> Tensor:
             if next(evaluations) > _FEWEST_EVALUATIONS and self.deadline.has_passed():
                 raise TimeoutError
-            solver.zero_grad()
+            lbfgs.zero_grad()
             solution = current()
             total = (self.loss(self.scores(solution), self.targets) * shares).sum()
             total = total + penalty / 2 * solution.weights.square().sum()
@@ -78,21 +78,21 @@ class Problem:
             return total.detach()
 
         with suppress(TimeoutError):  # an unfinished solution still serves
-            solver.step(objective)
+            lbfgs.step(objective)
         with torch.no_grad():
             return current()
 
 
 def principal_axes(rows: Tensor) -> Tensor:
-    """An orthonormal basis (width, axes) of the rows' span, in which the best weights lie."""
+    """Find an orthonormal basis (width, axes) of the rows' span, in which the best weights lie."""
     if len(rows) >= rows.shape[1]:
-        return eigenvectors(rows.T @ rows)[1]
-    values, vectors = eigenvectors(rows @ rows.T)
+        return truncated_eigh(rows.T @ rows)[1]
+    values, vectors = truncated_eigh(rows @ rows.T)
     return rows.T @ (vectors * values.rsqrt())
 
 
-def eigenvectors(gram: Tensor) -> tuple[Tensor, Tensor]:
-    """The eigenvalues that are more than rounding error, and their vectors."""
+def truncated_eigh(gram: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the eigenvalues that are more than rounding error, and their vectors."""
     values, vectors = torch.linalg.eigh(gram)
     kept = values > 1e-6 * values[-1].clamp_min(1e-20)
     return values[kept], vectors[:, kept]

@@ -1,4 +1,4 @@
-"""Small objects that change the batch, the loss or the weights."""
+"""Regularisers: small objects that change the batch, the loss or the weights."""
 
 from convnetlab.training.regularisers.adversarial import Adversarial
 from convnetlab.training.regularisers.base import Regulariser

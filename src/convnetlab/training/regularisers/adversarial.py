@@ -12,13 +12,15 @@ from convnetlab.utils.device import Hardware
 from convnetlab.utils.pixels import as_float, channels_last
 
 
-def _budget(value: Any) -> float:
+def _parse_eps(value: Any) -> float:
     return 8 / 255 if value is True else read_eps(value, "l2")  # the norm is checked later
 
 
 class Adversarial(Regulariser):
-    adversarial: Annotated[float, BeforeValidator(_budget)] = 0
-    """The budget ε."""
+    """Training on adversarial examples, which PGD makes from each batch."""
+
+    adversarial: Annotated[float, BeforeValidator(_parse_eps)] = 0
+    """The size ε of the perturbation."""
     adversarial_norm: Norm = "linf"
     adversarial_steps: PositiveInt = 3
     """Steps of PGD from a random start. One step is FGSM as in Wong et al. (2020)."""
@@ -26,7 +28,7 @@ class Adversarial(Regulariser):
     """The share of each batch that is attacked."""
 
     @model_validator(mode="after")
-    def _check_budget(self) -> Self:
+    def _check_eps(self) -> Self:
         read_eps(self.adversarial, self.adversarial_norm)
         return self
 
@@ -35,21 +37,18 @@ class Adversarial(Regulariser):
         return self.adversarial > 0
 
     def augment(self, batch: Batch, context: RegulariserContext) -> Batch:
-        images, count = (
-            as_float(batch.images),
-            max(1, round(self.adversarial_share * len(batch.rows))),
-        )
+        images = as_float(batch.images)
+        count = max(1, round(self.adversarial_share * len(batch.rows)))
         ball = BALLS[self.adversarial_norm](images[:count], self.adversarial)
-        pixels, labels = (
-            ball.random_point(context.generator),
-            context.task.decide(batch.targets[:count]),
-        )
-        length = self.adversarial * min(1.25, 2 / self.adversarial_steps)
+        pixels = ball.random_point(context.generator)
+        labels = context.task.decide(batch.targets[:count])
+        step_size = self.adversarial * min(1.25, 2 / self.adversarial_steps)
         # The weights move at every step, so the engine's frozen copy cannot serve here.
         with evaluating(context.net), Hardware.on(images.device).autocast():
             for _ in range(self.adversarial_steps):
                 logits = context.net(channels_last(pixels.requires_grad_())).float()
                 loss = context.task.log_odds_against(logits, labels).sum()
                 [gradient] = torch.autograd.grad(loss, pixels)
-                pixels = ball.project(pixels.detach().add(ball.steepest(gradient), alpha=length))
-        return batch.showing(torch.cat([pixels, images[count:]]))
+                moved = pixels.detach().add(ball.steepest(gradient), alpha=step_size)
+                pixels = ball.project(moved)
+        return batch.with_images(torch.cat([pixels, images[count:]]))

@@ -1,4 +1,4 @@
-"""What a regulariser can see and do."""
+"""The base class of regularisers, and the batch and context that its hooks get."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
@@ -16,6 +16,8 @@ from convnetlab.utils.settings import Settings
 
 @dataclass(frozen=True)
 class Batch:
+    """A training batch on its way through the regularisers."""
+
     images: Tensor
     """uint8 for as long as the changes allow, then floats on the scale of [0, 1]."""
     targets: Tensor
@@ -25,7 +27,7 @@ class Batch:
     visits: Tensor | int = 0
     """How often each has been trained on before."""
 
-    def showing(self, images: Tensor) -> "Batch":
+    def with_images(self, images: Tensor) -> "Batch":
         return replace(self, images=images)
 
 
@@ -41,6 +43,7 @@ class RegulariserContext:
 
     @classmethod
     def of(cls, owner: "Regulariser", model: Classifier, seed: int) -> "RegulariserContext":
+        """Make a regulariser's context. Its class name and the seed decide its random stream."""
         generator = stream(seed, type(owner).__name__, model.device)
         return cls(model.net, model.task, generator, generator.initial_seed())
 
@@ -61,7 +64,7 @@ class RegulariserContext:
 
 
 class Regulariser(Settings):
-    """Its fields are settings of a recipe, and it overrides the hooks that it needs.
+    """The base class: its fields are settings of a recipe, and its methods optional hooks.
 
     The training loop leaves out one that is not `active`, so zero strength is exactly none.
     """
@@ -72,23 +75,24 @@ class Regulariser(Settings):
 
     @property
     def copies(self) -> int:
-        """By what factor `examples` enlarges the training set."""
+        """The factor by which `examples` enlarges the training set."""
         return 1
 
     def examples(self, images: ImageSet, context: RegulariserContext) -> ImageSet:
-        """Change the training set, once."""
+        """Change the training set, once, before training starts."""
         return images
 
     def augment(self, batch: Batch, context: RegulariserContext) -> Batch:
+        """Change a batch's images or targets before the forward pass."""
         return batch
 
     def during_step(self, context: RegulariserContext) -> AbstractContextManager[None]:
-        """Surrounds the forward and the backward pass."""
+        """Return a context manager that surrounds the forward and the backward pass."""
         return nullcontext()
 
     def penalty(self, context: RegulariserContext) -> Tensor | float:
-        """Added to the loss."""
+        """Return a term to add to the loss."""
         return 0.0
 
     def after_update(self, context: RegulariserContext) -> None:
-        pass
+        """Change the weights after the optimiser's step."""

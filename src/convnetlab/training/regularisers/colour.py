@@ -24,7 +24,7 @@ class Contrast(Regulariser):
 
     def augment(self, batch: Batch, context: RegulariserContext) -> Batch:
         factors = context.uniform(len(batch.images), low=1 - self.contrast, high=1 + self.contrast)
-        return batch.showing(transforms.scale(batch.images, factors))
+        return batch.with_images(transforms.scale(batch.images, factors))
 
 
 class Tint(Regulariser):
@@ -37,7 +37,7 @@ class Tint(Regulariser):
 
     def augment(self, batch: Batch, context: RegulariserContext) -> Batch:
         colours = context.uniform(*batch.images.shape[:2], 1, 1, low=-self.tint, high=self.tint)
-        return batch.showing(as_float(batch.images) + colours)
+        return batch.with_images(as_float(batch.images) + colours)
 
 
 class InputNoise(Regulariser):
@@ -45,7 +45,7 @@ class InputNoise(Regulariser):
     """The standard deviation, for either kind."""
     input_noise_kind: Literal["gaussian", "uniform"] = "gaussian"
     noisy_copies: NonNegativeInt = 0
-    """Train on this many fixed 8-bit copies of each image, instead of drawing noise afresh."""
+    """Train on this many fixed 8-bit copies of each image, instead of drawing new noise."""
 
     @property
     def active(self) -> bool:
@@ -63,7 +63,7 @@ class InputNoise(Regulariser):
         return images.like(copies, torch.cat([images.labels] * self.noisy_copies))
 
     def augment(self, batch: Batch, context: RegulariserContext) -> Batch:
-        return batch if self.noisy_copies else batch.showing(self._noisy(batch.images, context))
+        return batch if self.noisy_copies else batch.with_images(self._noisy(batch.images, context))
 
     def _noisy(self, images: Tensor, context: RegulariserContext) -> Tensor:
         if self.input_noise_kind == "gaussian":
@@ -85,4 +85,4 @@ class Cutout(Regulariser):
         centres = context.uniform(len(batch.images), 2)
         sides = torch.full_like(centres[:, 0], self.cutout)
         hidden = transforms.boxes(size_of(batch.images), centres, sides)
-        return batch.showing(torch.where(hidden, 0.5, as_float(batch.images)))
+        return batch.with_images(torch.where(hidden, 0.5, as_float(batch.images)))

@@ -17,7 +17,7 @@ _GOLDEN = 2654435769  # 2³² over the golden ratio: its multiples scatter evenl
 
 
 class Flip(Regulariser):
-    """Half of the images are mirrored, and each every other time, so none repeats a view."""
+    """Mirroring of half the images. Left-right flips alternate, so none repeats its last view."""
 
     flip: bool = False
     flip_vertical: bool = False
@@ -33,7 +33,7 @@ class Flip(Regulariser):
             images = transforms.flip(images, (first_side + batch.visits) % 2 == 1, dim=3)
         if self.flip_vertical:
             images = transforms.flip(images, context.uniform(len(images)) < 0.5, dim=2)
-        return batch.showing(images)
+        return batch.with_images(images)
 
 
 class Fivefold(Regulariser):
@@ -94,7 +94,7 @@ class ResizedCrop(Regulariser):
         log_ratio = context.uniform(count, low=-1) * (-area.log()).clamp(max=log(4 / 3))
         sides = (area[:, None] * torch.stack([log_ratio, -log_ratio], 1).exp()).sqrt()
         corners = context.uniform(count, 2) * (1 - sides)
-        return batch.showing(transforms.zoom(batch.images, corners, sides))
+        return batch.with_images(transforms.zoom(batch.images, corners, sides))
 
 
 class Rotate(Regulariser):
@@ -107,7 +107,7 @@ class Rotate(Regulariser):
 
     def augment(self, batch: Batch, context: RegulariserContext) -> Batch:
         angles = context.uniform(len(batch.images), low=-1) * radians(self.rotate)
-        return batch.showing(transforms.rotate(batch.images, angles))
+        return batch.with_images(transforms.rotate(batch.images, angles))
 
 
 def _random_window(
@@ -118,4 +118,4 @@ def _random_window(
         context.integers(len(images), below=length - side + 1)
         for length, side in zip(size_of(images), window, strict=True)
     )
-    return batch.showing(transforms.crop(images, top, left, window))
+    return batch.with_images(transforms.crop(images, top, left, window))

@@ -46,7 +46,7 @@ class WeightNoise(Regulariser):
             yield
             return
         clean = [(weight.detach(), weight.detach().clone()) for weight in context.weights()]
-        self._shake(context)
+        self._add_noise(context)
         try:
             yield
         finally:
@@ -55,16 +55,16 @@ class WeightNoise(Regulariser):
 
     def after_update(self, context: RegulariserContext) -> None:
         if self.weight_noise_mode == "update":
-            self._shake(context)
+            self._add_noise(context)
 
     @torch.no_grad()
-    def _shake(self, context: RegulariserContext) -> None:
+    def _add_noise(self, context: RegulariserContext) -> None:
         for weight in context.weights():
             weight.add_(context.normal_like(weight), alpha=self.weight_noise)
 
 
 class Dropout(Regulariser):
-    """Both settings are the probability of dropping. Hooks apply it, so it suits any module."""
+    """Dropout by forward hooks, so it suits any module. Its settings are drop probabilities."""
 
     dropout: Annotated[Probability, when_true(0.5)] = 0
     """After each hidden dense layer or, in a net without one, in front of the output layer."""
@@ -79,12 +79,12 @@ class Dropout(Regulariser):
     def during_step(self, context: RegulariserContext) -> Iterator[None]:
         dense = [layer for layer in context.net.modules() if isinstance(layer, nn.Linear)]
         convolutions = [layer for layer in context.net.modules() if isinstance(layer, nn.Conv2d)]
-        readers: list[tuple[Sequence[nn.Module], float]] = [
+        sites: list[tuple[Sequence[nn.Module], float]] = [
             (dense[1:] or dense, self.dropout),
             ([*convolutions, *dense[:1]][1:], self.conv_dropout),
         ]
         with ExitStack() as hooks:
-            for layers, probability in readers:
+            for layers, probability in sites:
                 hook = partial(_drop_input, probability, context.generator)
                 for layer in layers if probability else ():
                     hooks.enter_context(layer.register_forward_pre_hook(hook))
@@ -92,7 +92,7 @@ class Dropout(Regulariser):
 
 
 def drop(values: Tensor, probability: float, generator: torch.Generator) -> Tensor:
-    """Inverted dropout: what is kept grows, so that the mean stays."""
+    """Apply inverted dropout: scale up what is kept, so that the mean stays."""
     kept = torch.empty_like(values).bernoulli_(1 - probability, generator=generator)
     return values * kept / (1 - probability)
 

@@ -60,7 +60,7 @@ def _mix(batch: Batch, shares: Tensor) -> Batch:
 
 
 def _beta(alpha: float, count: int, context: RegulariserContext) -> Tensor:
-    """Beta(α, α), by way of Bailey's (1994) formula for Student's t with 2α degrees of freedom.
+    """Sample Beta(α, α) by Bailey's (1994) formula for Student's t with 2α degrees of freedom.
 
     PyTorch's own takes no generator.
     """

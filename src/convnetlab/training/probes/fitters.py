@@ -1,4 +1,4 @@
-"""The kinds of head. Each fits itself to several subsets of one set of features at once."""
+"""The fitters of each kind of head: linear, RBF SVM and kNN."""
 
 from collections.abc import Sequence
 from copy import copy
@@ -13,36 +13,39 @@ from convnetlab.models.backbones.base import Backbone
 from convnetlab.models.backbones.heads import gaussian_kernel, vote
 from convnetlab.tasks.base import Task
 from convnetlab.training.probes.linear import (
-    Problem,
+    LinearSolver,
     Solution,
-    eigenvectors,
     principal_axes,
     squared_hinge,
+    truncated_eigh,
 )
 from convnetlab.utils.deadline import Deadline
 
 _MOST_EXAMPLES = 2500  # beyond this, an even sample spans the space in which the weights lie
 
 
-class Learner(Protocol):
+class HeadFitter(Protocol):
+    """A fitter of one kind of head, to several subsets of one set of features at once."""
+
     options: Sequence[float]
     """The values of its one setting to try, in order, for as long as they improve."""
 
     def fit(self, subsets: Tensor, option: float) -> Tensor:
-        """Scores (subsets, rows, classes) of every row, from a fit to each subset."""
+        """Fit a head to each subset, and return every row's scores (subsets, rows, classes)."""
 
     def state(self, option: float) -> dict[str, Tensor]:
-        """The output layer's weights for the last subset that was fitted."""
+        """Return the head's state dict for the last subset that was fitted."""
 
     def describe(self, option: float) -> str: ...
 
-    def afresh(self) -> "Learner":
-        """A twin whose fits owe nothing to this one's."""
+    def without_warm_start(self) -> "HeadFitter":
+        """Return a copy whose fits do not start from this one's solutions."""
 
 
-def learner_for(
+def fitter_for(
     backbone: Backbone, features: Tensor, labels: Tensor, task: Task, deadline: Deadline
-) -> Learner:
+) -> HeadFitter:
+    """Make the fitter for the kind of head that the backbone's settings name."""
     if backbone.head == "knn":
         return _Knn(backbone, features, task.strata(labels), len(task.classes))
     return (_Rbf if backbone.head == "rbf" else _Linear)(backbone, features, labels, task, deadline)
@@ -54,11 +57,15 @@ class _Linear:
     ) -> None:
         is_softmax = backbone.head == "softmax"
         self.examples = features[:: -(-len(features) // _MOST_EXAMPLES)]
-        self.axes, usual = self._axes(), self._usual_penalties(is_softmax)
-        self.options: Sequence[float] = [backbone.head_penalty] if backbone.head_penalty else usual
-        parts = (self._lifted(part) @ self.axes for part in chunks(features))
+        self.axes, penalties = self._axes(), self._default_penalties(is_softmax)
+        self.options: Sequence[float] = (
+            [backbone.head_penalty] if backbone.head_penalty else penalties
+        )
+        parts = (self._feature_map(part) @ self.axes for part in chunks(features))
         loss = task.sample_losses if is_softmax else squared_hinge
-        self.problem = Problem(collect(parts, len(features)), task.targets(labels), loss, deadline)
+        self.solver = LinearSolver(
+            collect(parts, len(features)), task.targets(labels), loss, deadline
+        )
         self._last: Solution | None = None
 
     def fit(self, subsets: Tensor, option: float) -> Tensor:
@@ -67,8 +74,8 @@ class _Linear:
             start = self._last  # each fold's own, which has not seen its held-out rows
         elif self._last:
             start = Solution(*(values.mean(0, keepdim=True) for values in self._last))
-        self._last = self.problem.solve(subsets, option, start)
-        return self.problem.scores(self._last)
+        self._last = self.solver.solve(subsets, option, start)
+        return self.solver.scores(self._last)
 
     def state(self, option: float) -> dict[str, Tensor]:
         assert self._last
@@ -78,18 +85,18 @@ class _Linear:
     def describe(self, option: float) -> str:
         return f"an L2 penalty of {option:g}"
 
-    def afresh(self) -> Learner:
-        twin = copy(self)
-        twin._last = None
-        return twin
+    def without_warm_start(self) -> HeadFitter:
+        clone = copy(self)
+        clone._last = None
+        return clone
 
-    def _usual_penalties(self, is_softmax: bool) -> Sequence[float]:
+    def _default_penalties(self, is_softmax: bool) -> Sequence[float]:
         return (1, 0.1, 0.01, 1e-3, 1e-4) if is_softmax else (100, 10, 1, 0.1, 0.01, 1e-3)
 
     def _axes(self) -> Tensor:
         return principal_axes(self.examples)
 
-    def _lifted(self, features: Tensor) -> Tensor:
+    def _feature_map(self, features: Tensor) -> Tensor:
         return features
 
 
@@ -100,14 +107,14 @@ class _Rbf(_Linear):
         linear = super().state(option)
         return linear | {"weight": linear["weight"].T, "examples": self.examples}
 
-    def _usual_penalties(self, is_softmax: bool) -> Sequence[float]:
+    def _default_penalties(self, is_softmax: bool) -> Sequence[float]:
         return 0.01, 1e-3, 1e-4, 1e-5, 1e-6
 
     def _axes(self) -> Tensor:
-        values, vectors = eigenvectors(self._lifted(self.examples))
+        values, vectors = truncated_eigh(self._feature_map(self.examples))
         return vectors * values.rsqrt()
 
-    def _lifted(self, features: Tensor) -> Tensor:
+    def _feature_map(self, features: Tensor) -> Tensor:
         return gaussian_kernel(features, self.examples)
 
 
@@ -133,7 +140,7 @@ class _Knn:
     def describe(self, option: float) -> str:
         return f"k = {option:g}"
 
-    def afresh(self) -> Learner:
+    def without_warm_start(self) -> HeadFitter:
         return copy(self)
 
     def _votes(self, rows: Tensor, subsets: Tensor, most: float) -> Tensor:
