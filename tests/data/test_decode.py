@@ -57,7 +57,7 @@ def test_deep_images_share_one_scale(tmp_path, white):
     for path, values in zip(paths, ([0, white // 5], [0, white]), strict=True):
         Image.fromarray(np.array([values], np.uint16)).save(path)
     guess = choose_format(paths, None, "stretch")
-    decoded = decode_all(paths, needed_format(guess, decode_all(paths, guess).traits))
+    decoded = decode_all(paths, needed_format(guess, decode_all(paths, guess).metadata))
     assert decoded.images.flatten().tolist() == [0, 51, 0, 255]
     assert decoded.format.value_range == (0, white)
     alone = decode_all(paths[:1], decoded.format)

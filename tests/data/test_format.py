@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import convnetlab as cnl
-from convnetlab.data.readers.arrays import array_to_bytes, value_range_of
+from convnetlab.data.decoding.arrays import array_to_bytes, value_range_of
 
 
 def load(train, odd=()):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import binomtest
 
 import convnetlab as cnl
-from convnetlab.data.grouping import Clues, find_groups
+from convnetlab.data.grouping import GroupingInputs, find_groups
 from convnetlab.data.splitting import assign_folds, assign_splits, stratified_subset
 
 
@@ -23,7 +23,9 @@ def numbered(pictures, labels):
 def split(images, groups=None, seed=0):
     groups = groups or [None] * len(images)
     found = find_groups(
-        Clues(images.ids, images.pixel_hashes, images.labels, images.classes, images.images, groups)
+        GroupingInputs(
+            images.ids, images.pixel_hashes, images.labels, images.classes, images.images, groups
+        )
     )
     images.with_ids(group_ids=found.group_ids)
     return assign_splits(np.full(len(images), "train"), images.labels, found, seed)

@@ -13,6 +13,7 @@ from convnetlab.utils.errors import ConvnetlabError, InputError
 
 
 def main() -> None:
+    """Run the command line. Exit with 2 for bad input, and with 1 for other failures."""
     from convnetlab.cli.commands import app
 
     # On Windows, a pipe or a file gets a legacy code page, which lacks signs such as ε.

@@ -69,17 +69,19 @@ def explain(
         {
             "path": str(path),
             "label": label,
-            "confidence": chances[model.classes.index(label)].item(),
+            "confidence": row_probabilities[model.classes.index(label)].item(),
             "picture": str(folder / name),
         }
-        for path, label, chances, name in zip(paths, labels, probabilities, files, strict=True)
+        for path, label, row_probabilities, name in zip(
+            paths, labels, probabilities, files, strict=True
+        )
     ]
     text = output.predictions_text([row | {"path": row["picture"]} for row in rows])
     if check:
         found = asdict(convnetlab.check_maps(model, pixels, labels, method=method, **options))
         files[f"{method}-check.png"] = figures.figure_png(image_plots.map_check(found))
         rows, text = [row | {"check": found} for row in rows], f"{text}\n{output.check_text(found)}"
-    _write_pictures({folder / name: content for name, content in files.items()})
+    _write_pngs({folder / name: content for name, content in files.items()})
     output.show(rows, text, as_json=as_json)
 
 
@@ -108,11 +110,11 @@ def attack(
     from convnetlab.utils.terminal import show_bars
     from convnetlab.workflows.evaluate import images_to_attack
 
-    budget, folder = check_attack(method, eps, norm, steps, restarts), _folder(out, "attacks")
+    epsilon, folder = check_attack(method, eps, norm, steps, restarts), _folder(out, "attacks")
     model = convnetlab.load(run, device=device)
     images = images_to_attack(model, data, o.pairs(columns, "--column"), group_by)
     images = images.sample(limit or len(images), seed, "attacked")
-    how: dict[str, Any] = {"method": method, "eps": budget, "norm": norm}
+    how: dict[str, Any] = {"method": method, "eps": epsilon, "norm": norm}
     result = convnetlab.attack(
         model,
         images.images,
@@ -124,13 +126,13 @@ def attack(
         **how,
     )
     files = galleries.of_attack(images, result)
-    if len(images) > 1 and budget and not target:
-        budgets, standing = curve_up_to(result, model, images.images, progress=show_bars, **how)
+    if len(images) > 1 and epsilon and not target:
+        epsilons, robust_mask = curve_up_to(result, model, images.images, progress=show_bars, **how)
         curve = image_plots.robustness(
-            budgets, standing, images.group_ids[: standing.shape[1]], norm
+            epsilons, robust_mask, images.group_ids[: robust_mask.shape[1]], norm
         )
         files["accuracy-against-eps.png"] = figures.figure_png(curve)
-    _write_pictures({folder / name: content for name, content in files.items()})
+    _write_pngs({folder / name: content for name, content in files.items()})
     summary = result.summary(images.group_ids)
     text = output.attack_text(summary, f"{method} at ε = {eps} ({norm})", target)
     document = summary | {"pictures": [str(folder / name) for name in files]}
@@ -172,7 +174,7 @@ def fool(
             f"Fooling failed: after {steps} steps, '{target}' has a probability of "
             f"{result.confidence:.3g}. Raise --steps, or lower --penalty or --confidence."
         )
-    _write_pictures(dict(zip((out, figure), galleries.of_fooling(result), strict=True)))
+    _write_pngs(dict(zip((out, figure), galleries.of_fooling(result), strict=True)))
     document = {"path": str(out), "label": target, "figure": str(figure)} | {
         key: getattr(result, key) for key in ("confidence", "steps", "distance")
     }
@@ -190,11 +192,11 @@ def _folder(out: Path | None, default: str) -> Path:
     return folder
 
 
-def _write_pictures(pictures: dict[Path, bytes]) -> None:
-    """Write them with a mark, so that they are not taken for data if they lie among it."""
-    from convnetlab.data.readers.own_outputs import marked
+def _write_pngs(pngs: dict[Path, bytes]) -> None:
+    """Write PNGs, marked as convnetlab's so that they are never taken for data."""
+    from convnetlab.data.readers.own_outputs import mark_as_output
 
-    write_files({path: marked(png) for path, png in pictures.items()})
+    write_files({path: mark_as_output(png) for path, png in pngs.items()})
 
 
 def _draw_class(model: "Classifier", target: str, folder: Path, *, as_json: bool) -> None:
@@ -202,5 +204,5 @@ def _draw_class(model: "Classifier", target: str, folder: Path, *, as_json: bool
 
     picture = png(enlarged(convnetlab.class_image(model, target)))
     path = folder / f"{CLASS_MODEL}-{model.classes.index(target)}.png"  # a name may not suit a file
-    _write_pictures({path: picture})
+    _write_pngs({path: picture})
     output.show([{"label": target, "picture": str(path)}], f"Wrote {path}", as_json=as_json)

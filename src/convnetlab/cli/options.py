@@ -73,6 +73,7 @@ GroupBy = Annotated[
 
 
 def pairs(items: list[str] | None, option: str) -> dict[str, str]:
+    """Parse the KEY=VALUE items of a repeated option."""
     result = {}
     for item in items or ():
         key, equals, value = item.partition("=")
@@ -89,7 +90,7 @@ def reading(
     columns: list[str] | None,
     group_by: str | None,
 ) -> dict[str, Any]:
-    """The options of `load_data`."""
+    """Collect the keyword arguments of `load_data`."""
     named = pairs(columns, "--column")
     return {
         "image_size": image_size,
@@ -101,12 +102,13 @@ def reading(
 
 
 def settings(changes: list[str] | None, epochs: int | None) -> dict[str, Any]:
+    """Parse `--set` and `--epochs` into settings."""
     given = {key: _value(text) for key, text in pairs(changes, "--set").items()}
     return given if epochs is None else given | {"epochs": epochs}
 
 
 def _value(text: str) -> Any:
-    """As in TOML, except that text needs no quotes."""
+    """Parse a value as TOML does, except that text needs no quotes."""
     with suppress(tomllib.TOMLDecodeError):
         return tomllib.loads(f"value = {text.lower() if text in {'True', 'False'} else text}")[
             "value"

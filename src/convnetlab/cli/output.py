@@ -10,6 +10,7 @@ from convnetlab.utils.errors import some
 
 
 def show(result: Any, text: str, *, as_json: bool) -> None:
+    """Print the result as JSON, or else the text."""
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     print(
         json.dumps(result)
@@ -19,6 +20,7 @@ def show(result: Any, text: str, *, as_json: bool) -> None:
 
 
 def scores_text(metrics: dict[str, Any], held_out: dict[str, Any] | None = None) -> str:
+    """Format a test's metrics, as its task describes them."""
     from convnetlab.tasks import TASKS
 
     task = TASKS[metrics["task"]](tuple(metrics["classes"]))
@@ -26,6 +28,7 @@ def scores_text(metrics: dict[str, Any], held_out: dict[str, Any] | None = None)
 
 
 def predictions_text(predictions: Sequence[Mapping[str, Any]]) -> str:
+    """Format a line for each prediction: label, confidence and path."""
     width = max(len(row["label"]) for row in predictions)
     return "\n".join(
         f"{p['label']:{width}}  {p['confidence']:6.1%}  {p['path']}" for p in predictions
@@ -33,7 +36,7 @@ def predictions_text(predictions: Sequence[Mapping[str, Any]]) -> str:
 
 
 def audit_text(counts: str, found: Mapping[str, Any]) -> str:
-    """The counts, and the first few cases of each kind."""
+    """Format the counts of a data check, and the first few cases of each kind."""
     cases = {
         "Left out": [f"{path}: {reason}" for path, reason in found["skipped"].items()],
         "Copies": [some(paths, 3) for paths in found["duplicates"]],
@@ -52,6 +55,7 @@ def audit_text(counts: str, found: Mapping[str, Any]) -> str:
 
 
 def attack_text(result: Mapping[str, Any], how: str, target: str | None) -> str:
+    """Format an attack's summary. `how` names the attack."""
     if result["count"] == 1:
         return f"{how} {'fooled' if result['success_rate'] else 'did not fool'} the model"
     low, high = result["interval"]
@@ -64,6 +68,8 @@ def attack_text(result: Mapping[str, Any], how: str, target: str | None) -> str:
 
 
 def check_text(check: Mapping[str, Any]) -> str:
+    """Format the sanity checks of saliency maps."""
+
     def means(name: str) -> str:
         return f"{fmean(check[name]):.2f}, against {fmean(check[f'random_{name}']):.2f} at random"
 

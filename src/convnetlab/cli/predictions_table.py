@@ -19,7 +19,7 @@ def check_replaceable(path: Path, *, overwrite: bool) -> None:
     check_writable(path.parent)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give --out a file, such as predictions.csv.")
-    if not overwrite and _holds_users_work(path):
+    if not overwrite and _may_hold_edits(path):
         raise InputError(
             f"{path} exists, and may hold something other than predictions, such as your "
             "corrections. Choose another --out, or add --overwrite."
@@ -27,31 +27,31 @@ def check_replaceable(path: Path, *, overwrite: bool) -> None:
 
 
 def write(path: Path, predictions: Sequence[Mapping[str, Any]], *, overwrite: bool) -> Path:
-    """Write the table, and return where: beside a file that was changed in the meantime."""
-    if not overwrite and _holds_users_work(path):
+    """Write the table and return its path, which is a new one if the file was edited meanwhile."""
+    if not overwrite and _may_hold_edits(path):
         path = unused_path(path)
     rows = ({**row, "path": _not_a_formula(row["path"])} for row in predictions)
     content = csv_text(_COLUMNS, rows).encode(errors="surrogateescape")  # names keep their bytes
     write_files({path: content})
-    with suppress(OSError):  # without the receipt, replacing the table takes --overwrite
-        write_files({_receipt(path): hashlib.sha256(content).hexdigest()})
+    with suppress(OSError):  # without the hash, replacing the table takes --overwrite
+        write_files({_hash_file(path): hashlib.sha256(content).hexdigest()})
     return path
 
 
-def _holds_users_work(path: Path) -> bool:
+def _may_hold_edits(path: Path) -> bool:
     if not (path.is_file() and path.stat().st_size):
         return False
     with suppress(OSError), path.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return _receipt(path).read_bytes() != digest.encode()
+        return _hash_file(path).read_bytes() != digest.encode()
     return True
 
 
-def _receipt(path: Path) -> Path:
-    """The file that holds the hash of what was last written to a path."""
+def _hash_file(path: Path) -> Path:
+    """Return the path of the file that holds the hash of what was last written to `path`."""
     return cache_folder() / "tables" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
 
 
 def _not_a_formula(path: str) -> str:
-    """The usual guard, an apostrophe in front, would spoil a path."""
+    """Prefix ./ to a path that looks like a formula. The usual apostrophe would spoil it."""
     return f".{os.sep}{path}" if path.startswith(tuple("=@+-\t\r")) else path

@@ -1,1 +1,1 @@
-"""From files and arrays to decoded, labelled and split images."""
+"""Reading, decoding, grouping and splitting of labelled images."""

@@ -17,24 +17,24 @@ _CHUNK_BYTES = 2**24
 
 
 def chunks(rows: Any) -> Iterator[Any]:
-    """A tensor or an array, in slices small enough to compute on. An empty one has one slice."""
+    """Slice a tensor or an array into chunks small enough to compute on. An empty one gives one."""
     step = max(1, _CHUNK_BYTES // max(1, rows[:1].nbytes))
     return (rows[start : start + step] for start in range(0, max(1, len(rows)), step))
 
 
 def gather_chunks(images: Tensor, rows: Tensor) -> Iterator[Tensor]:
-    """`images[rows]`, a chunk at a time."""
+    """Yield `images[rows]`, a chunk at a time."""
     step = max(1, _CHUNK_BYTES // max(1, images[:1].nbytes))
     return (gather(images, some) for some in rows.split(step))
 
 
 def gather(images: Tensor, rows: Tensor) -> Tensor:
-    """`images[rows]`, channels-last. Selecting in memory order copies whole images at a time."""
+    """Return `images[rows]`, channels-last. Selecting in memory order copies whole images."""
     return images.movedim(1, -1).index_select(0, rows.to(images.device)).movedim(-1, 1)
 
 
 def collect(parts: Iterable[Tensor], most: int) -> Tensor:
-    """`torch.cat` for up to `most` rows of (C, ...), which are stored channels-last."""
+    """Concatenate up to `most` rows of (C, ...), channels-last, in a mapped file if large."""
     parts = iter(parts)
     first = next(parts)
     if most * first.shape[1:].numel() * first.element_size() > LARGEST_IN_MEMORY:
@@ -48,7 +48,7 @@ def collect(parts: Iterable[Tensor], most: int) -> Tensor:
 
 
 def write(parts: Iterable[Tensor], file: IO[bytes]) -> int:
-    """Returns the number of rows. Writing through a map would turn a full disk into a crash."""
+    """Write the rows to a file and count them. Through a map, a full disk would be a crash."""
     count = 0
     for part in parts:
         file.write(part.movedim(1, -1).contiguous().flatten().numpy().data)
@@ -58,7 +58,7 @@ def write(parts: Iterable[Tensor], file: IO[bytes]) -> int:
 
 
 def mapped(file: IO[bytes], count: int, like: Tensor) -> Tensor:
-    """The rows that `write` put at the start of a file. Changing them leaves the file as it is."""
+    """Map the rows that `write` put at the start of a file, copy-on-write if possible."""
     if not count:
         return like[:0]
     shape = count, *like.movedim(1, -1).shape[1:]
@@ -75,7 +75,7 @@ def _private_map(file: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) 
 
 
 def _scratch_file() -> IO[bytes]:
-    """It vanishes with the process. The system's folder comes second, since it is often memory."""
+    """Open a temporary file, by preference in the cache: the system's folder is often memory."""
     with suppress(OSError):
         cache_folder().mkdir(parents=True, exist_ok=True)
         return tempfile.TemporaryFile(dir=cache_folder())

@@ -1,4 +1,4 @@
-"""How image files become pixels."""
+"""The settings by which image files are decoded."""
 
 from typing import Annotated, Literal, Self
 
@@ -14,7 +14,7 @@ Side = Annotated[int, Field(gt=0, le=MAX_SIDE)]
 
 
 class CentreCrop(Settings):
-    """A published model's way to its size: resize to a larger one, then keep the centre."""
+    """A published model's preprocessing: resize to a larger size, then crop the centre."""
 
     fraction: float = Field(gt=0)
     """The share of each side that is kept. Above 1, black is added."""
@@ -22,7 +22,7 @@ class CentreCrop(Settings):
 
 
 class ImageFormat(Settings):
-    """How files become pixels. A model keeps it, to read new images as it read its own."""
+    """The settings for decoding files. A model stores them, to read new images the same way."""
 
     height: Side
     width: Side
@@ -37,7 +37,7 @@ class ImageFormat(Settings):
     """Whether no band, page or low bit may be dropped. The first release's models dropped them."""
 
     def __eq__(self, other: object) -> bool:
-        """Formats that differ only in `whole_files` read alike all files that both read whole."""
+        """Compare all but `whole_files`, which changes nothing for files that are read whole."""
         return isinstance(other, ImageFormat) and self._key() == other._key()
 
     def __hash__(self) -> int:
@@ -58,11 +58,11 @@ class ImageFormat(Settings):
 
     @property
     def side(self) -> float:
-        """That of a square of the same area."""
+        """The side of a square of the same area."""
         return (self.height * self.width) ** 0.5
 
     def placement(self, size: Size) -> tuple[Size, tuple[int, int]]:
-        """The size that `centre_crop` gives an image, and the top and left of what it keeps.
+        """Return the size that `centre_crop` resizes an image to, and the crop's top and left.
 
         It rounds as timm does. Negative offsets mean padding.
         """

@@ -29,6 +29,8 @@ ID_COLUMNS = ("ids", "pixel_hashes", "duplicate_ids", "group_ids", "subject_ids"
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ImageSet:
+    """Decoded images with their labels, names and ids."""
+
     images: Tensor
     """uint8, (N, C, H, W)."""
     labels: Tensor
@@ -75,15 +77,15 @@ class ImageSet:
         )
 
     def take(self, rows: Tensor | slice) -> "ImageSet":
-        """The images at these positions, or where this mask is true. A slice copies nothing."""
+        """Select images by position or by a mask. A slice copies nothing."""
         if isinstance(rows, slice):
             images, names = self.images[rows], self.names[rows]
         else:
             rows = torch.arange(len(self))[rows]
             images = collect(gather_chunks(self.images, rows), len(rows))
             names = tuple(self.names[row] for row in rows.tolist())
-        known = {name: column[rows] for name, column in self.id_columns().items()}
-        return self.like(images, self.labels[rows], names).with_ids(**known)
+        columns = {name: column[rows] for name, column in self.id_columns().items()}
+        return self.like(images, self.labels[rows], names).with_ids(**columns)
 
     def __add__(self, other: "ImageSet") -> "ImageSet":
         if not len(other):
@@ -91,16 +93,16 @@ class ImageSet:
         parts = (part for images in (self.images, other.images) for part in chunks(images))
         images, labels = collect(parts, len(self) + len(other)), [self.labels, other.labels]
         names = self.id_columns() | other.id_columns()
-        known = {name: torch.cat([getattr(self, name), getattr(other, name)]) for name in names}
+        columns = {name: torch.cat([getattr(self, name), getattr(other, name)]) for name in names}
         whole = self.like(images, torch.cat(labels), self.names + other.names)
-        return whole.with_ids(**known)
+        return whole.with_ids(**columns)
 
     def __getstate__(self) -> dict[str, object]:
-        """A view would be pickled with all that it is a view of."""
+        """Clone the tensors, since pickling a view would store its whole base tensor."""
         return {k: v.clone() if isinstance(v, Tensor) else v for k, v in vars(self).items()}
 
     def id_columns(self) -> dict[str, Tensor]:
-        """Those of the `ID_COLUMNS` that have been set or computed."""
+        """Return those of the `ID_COLUMNS` that have been set or computed."""
         return {name: vars(self)[name] for name in ID_COLUMNS if name in vars(self)}
 
     def with_ids(self, **columns: Tensor) -> "ImageSet":
@@ -109,7 +111,7 @@ class ImageSet:
         return self
 
     def sample(self, count: int, seed: int, purpose: str) -> "ImageSet":
-        """At most `count` random images, in random order."""
+        """Draw at most `count` random images, in random order."""
         return self.take(torch.randperm(len(self), generator=stream(seed, purpose))[:count])
 
     def class_counts(self) -> Tensor:
@@ -127,22 +129,22 @@ class ImageSet:
 
     @cached_property
     def duplicate_ids(self) -> Tensor:
-        """Equal for copies of one picture, edited ones too if `load_data` found any."""
+        """An id shared by copies of one image, edited ones too if `load_data` found any."""
         return self.pixel_hashes
 
     @cached_property
     def group_ids(self) -> Tensor:
-        """Equal for the images that are not independent, and that a split must keep together."""
+        """An id shared by images that are not independent, which a split must keep together."""
         return self.duplicate_ids
 
     @cached_property
     def subject_ids(self) -> Tensor:
-        """Equal for images of one class whose groups the user named alike, in any data."""
+        """An id shared by images of one class and one user-given group name, in any data set."""
         return self.ids
 
     @cached_property
     def sketches(self) -> Tensor:
-        """int8, (N, D): what is left of each image when it is resized or saved anew."""
+        """Perceptual descriptors, int8 (N, D), which survive resizing and recompression."""
         return stored_sketch(miniatures(self.images))
 
 
@@ -179,7 +181,7 @@ class Splits:
         return {name: value for name, value in vars(self).items() if name != "pool"}
 
     def digest(self) -> str:
-        """Changes with any image, label, group or split."""
+        """Hash the images, labels, groups and splits."""
         digest = hashlib.sha256(ascii(self.classes).encode())
         digest.update(self.known_ids.numpy().tobytes())
         for _, images in self.items():
@@ -198,11 +200,12 @@ class Splits:
 
 
 def hash_pixels(images: Tensor) -> Tensor:
+    """Hash the pixels of each image to one int64."""
     return hash_rows(images.movedim(1, 3).numpy(force=True))
 
 
 def hash_rows(array: NDArray[Any]) -> Tensor:
-    """One int64 for each row of an array, from its bytes."""
+    """Hash the bytes of each row of an array to one int64."""
 
     def hashes(part: NDArray[Any]) -> bytes:
         return b"".join(hashlib.sha256(row).digest()[:8] for row in np.ascontiguousarray(part))

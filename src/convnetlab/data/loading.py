@@ -1,4 +1,4 @@
-"""Read, decode, label and split."""
+"""Loading a data source: reading, decoding, labelling and splitting."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -11,18 +11,18 @@ import torch
 from torch import Tensor
 
 from convnetlab.data.chunked import collect, gather_chunks
-from convnetlab.data.decoding.bulk import Decoded, decode_all
-from convnetlab.data.decoding.decoders import (
+from convnetlab.data.decoders import (
     ArrayDecoder,
     Decoder,
     FileDecoder,
     decode_array,
     miniatures_for_scoring,
 )
-from convnetlab.data.grouping import Clues, Groups, find_groups
+from convnetlab.data.decoding.bulk import Decoded, decode_all
+from convnetlab.data.grouping import GroupingInputs, Groups, find_groups
 from convnetlab.data.grouping.names import groups_by_pattern
 from convnetlab.data.grouping.sketches import miniatures, stored_sketch
-from convnetlab.data.image_cache import Arranged, ImageCache
+from convnetlab.data.image_cache import ImageCache, SplitImages
 from convnetlab.data.image_format import MAX_SIDE, ImageFormat, Resize
 from convnetlab.data.image_set import SPLITS, ImageSet, Splits, hash_pixels
 from convnetlab.data.readers.listing import Example, Listing
@@ -56,7 +56,7 @@ class ReadOptions(NamedTuple):
 
     @classmethod
     def split_off(cls, keywords: Mapping[str, Any]) -> tuple[Self, dict[str, Any]]:
-        """Part keyword arguments into these options and the rest."""
+        """Separate keyword arguments into these options and the rest."""
         own = {key: value for key, value in keywords.items() if key in cls._fields}
         return cls(**own), {key: value for key, value in keywords.items() if key not in own}
 
@@ -117,15 +117,17 @@ def load_unchecked(
     if isinstance(listing.images, np.ndarray):
         if resize != "stretch":
             raise InputError(f"Resizing by '{resize}' applies to image files, not to arrays.")
-        arranged = _arrange(listing, ArrayDecoder(listing.images, image_size), split_seed)
+        split_images = _decode_and_split(
+            listing, ArrayDecoder(listing.images, image_size), split_seed
+        )
     else:
         place, plan = as_path(str(source)), (listing.examples, listing.classes, split_seed)
         cache = ImageCache(place, (image_size, resize), listing.images, plan)
         decoder = FileDecoder(
-            place, listing.images, image_size, resize, cache.known, progress, deadline
+            place, listing.images, image_size, resize, cache.reusable, progress, deadline
         )
-        arranged = cache.current or _arrange(listing, decoder, split_seed, cache)
-    return _as_splits(listing, arranged, source_name(source)), listing
+        split_images = cache.current or _decode_and_split(listing, decoder, split_seed, cache)
+    return _as_splits(listing, split_images, source_name(source)), listing
 
 
 def load_for_scoring(
@@ -136,13 +138,13 @@ def load_for_scoring(
     group_by: str | None,
     progress: ProgressCallback,
 ) -> tuple[ImageSet, bool]:
-    """The source's own test set, or all of it if it has none; and whether it has one."""
+    """Load the source's test set, or all of it if it has none. Also return whether it has one."""
     listing = _read(source, ReadContext(columns, task.classes, progress), group_by)
     rows = np.flatnonzero(given_splits(listing.examples) == "test").tolist()
     if len(rows):
         images = listing.images
-        kept = images[rows] if isinstance(images, np.ndarray) else [images[row] for row in rows]
-        listing = Listing([listing.examples[row] for row in rows], kept, skipped=listing.skipped)
+        subset = images[rows] if isinstance(images, np.ndarray) else [images[row] for row in rows]
+        listing = Listing([listing.examples[row] for row in rows], subset, skipped=listing.skipped)
     if isinstance(listing.images, np.ndarray):
         value_range, size = image_format.value_range, image_format.size
         decoded = decode_array(listing.images, value_range, size, adapt=False)
@@ -179,25 +181,25 @@ def _find_groups(
     listing: Listing,
     examples: Sequence[Example],
     decoded: Decoded,
-    small: Tensor | None,
+    own_miniatures: Tensor | None,
 ) -> Groups:
-    """Find copies and groups, and give the images their ids. `small` overrides their miniatures."""
-    ids, times = (torch.from_numpy(decoded.traits[name].copy()) for name in ("id", "taken"))
+    """Find copies and groups, and set the ids. `own_miniatures` replaces those of `images`."""
+    ids, times = (torch.from_numpy(decoded.metadata[name].copy()) for name in ("id", "taken"))
     if decoded.pixel_hashes is not None:
         images.with_ids(pixel_hashes=decoded.pixel_hashes)
-    if small is not None:
-        images.with_ids(sketches=stored_sketch(small))
-    clues = Clues(
+    if own_miniatures is not None:
+        images.with_ids(sketches=stored_sketch(own_miniatures))
+    inputs = GroupingInputs(
         ids,
         images.pixel_hashes,
         images.strata,
         images.classes,
-        miniatures(images.images) if small is None else small,
+        miniatures(images.images) if own_miniatures is None else own_miniatures,
         declared=[example.group for example in examples],
         files=() if isinstance(listing.images, np.ndarray) else images.names,
         times=times,
     )
-    groups = find_groups(clues)
+    groups = find_groups(inputs)
     images.with_ids(
         ids=ids,
         duplicate_ids=groups.duplicate_ids,
@@ -207,9 +209,9 @@ def _find_groups(
     return groups
 
 
-def _arrange(
+def _decode_and_split(
     listing: Listing, decoder: Decoder, seed: int, cache: ImageCache | None = None
-) -> Arranged:
+) -> SplitImages:
     """Decode, group and split. The format is provisional until the training images are known."""
     given = given_splits(listing.examples)
     if "train" not in given:
@@ -226,28 +228,30 @@ def _arrange(
 
     members = [torch.from_numpy(np.flatnonzero(splits == split)) for split in SPLITS]
     order = torch.cat(members)
-    arranged = Arranged(
-        replace(decoded, traits=decoded.traits[order.numpy()]),
+    split_images = SplitImages(
+        replace(decoded, metadata=decoded.metadata[order.numpy()]),
         [len(part) for part in members],
         torch.from_numpy(rows)[order],
         {name: column[order] for name, column in images.id_columns().items()},
         groups.description,
     )
-    if cache and (kept := cache.keep(arranged, gather_chunks(decoded.images, order))):
-        return kept
+    if cache and (stored := cache.store(split_images, gather_chunks(decoded.images, order))):
+        return stored
     pixels = collect(gather_chunks(decoded.images, order), len(order))
-    return replace(arranged, decoded=replace(arranged.decoded, images=pixels))
+    return replace(split_images, decoded=replace(split_images.decoded, images=pixels))
 
 
-def _as_splits(listing: Listing, arranged: Arranged, name: str) -> Splits:
-    examples = [listing.examples[row] for row in arranged.rows.tolist()]
-    whole = _labelled(arranged.decoded.images, examples, _find_task(examples, listing))
-    whole.with_ids(**arranged.columns)
-    ends = [0, *accumulate(arranged.counts)]
+def _as_splits(listing: Listing, split_images: SplitImages, name: str) -> Splits:
+    examples = [listing.examples[row] for row in split_images.rows.tolist()]
+    whole = _labelled(split_images.decoded.images, examples, _find_task(examples, listing))
+    whole.with_ids(**split_images.columns)
+    ends = [0, *accumulate(split_images.counts)]
     train, val, test = (whole.take(slice(*bounds)) for bounds in pairwise(ends))
     _check_groups(examples[: ends[2]], examples[ends[2] :])
-    skipped = _skipped(listing, arranged.decoded)
-    data = Splits(train, val, test, arranged.decoded.format, name, skipped, arranged.grouping)
+    skipped = _skipped(listing, split_images.decoded)
+    data = Splits(
+        train, val, test, split_images.decoded.format, name, skipped, split_images.grouping
+    )
     vars(data)["pool"] = whole.take(slice(ends[2]))  # which spares a copy
     return data
 
@@ -304,10 +308,10 @@ def _check_coverage(train: ImageSet, test: ImageSet) -> None:
 
 
 def _check_groups(pool: Sequence[Example], test: Sequence[Example]) -> None:
-    """A split that the user gave is kept, even where it parts a group."""
-    learned, tested = ({e.group for e in examples if e.group} for examples in (pool, test))
-    if parted := sorted(learned & tested):
+    """Warn if the user's split, which is kept as given, divides a group."""
+    pool_groups, test_groups = ({e.group for e in examples if e.group} for examples in (pool, test))
+    if divided := sorted(pool_groups & test_groups):
         logger.warning(
-            f"The given split has groups both in the test set and outside it: {some(parted)}. "
+            f"The given split has groups both in the test set and outside it: {some(divided)}. "
             "Their test images count as leaks. Without a given split, groups stay whole."
         )

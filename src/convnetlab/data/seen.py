@@ -1,4 +1,4 @@
-"""What a model remembers of the images that helped to make it, so that they are known again."""
+"""Hashes and sketches of the images that a model was made with, for detecting leaks later."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -15,48 +15,53 @@ from convnetlab.data.grouping.sketches import FINE, turned
 from convnetlab.data.image_set import ImageSet, hash_pixels, hash_rows
 from convnetlab.utils.pixels import as_bytes, as_float, with_channels
 
-_WIDTH = (FINE + 1) * (FINE + 2) // 2 - 1
-_NEIGHBOURS, _CROWD, _SAMPLE = 10, 4, 1000
-_LEAST_SIMILARITY, _SHARE_OF_CROWD = 0.96, 0.15
+_SKETCH_LENGTH = (FINE + 1) * (FINE + 2) // 2 - 1
+_NEIGHBOURS, _BASELINE_RANK, _SAMPLE = 10, 4, 1000
+_LEAST_SIMILARITY, _SHARE_OF_BASELINE = 0.96, 0.15
 
 _no_rows = partial(torch.empty, 0, dtype=torch.int64)
 
 
 @dataclass(frozen=True, eq=False)
 class Seen:
+    """A record of the images that a model was made with, by which to recognise them and copies."""
+
     hashes: Tensor = field(default_factory=_no_rows)
     """The images' ids, pixel_hashes and subject ids."""
-    sketches: Tensor = field(default_factory=lambda: torch.empty(0, _WIDTH, dtype=torch.int8))
+    sketches: Tensor = field(
+        default_factory=lambda: torch.empty(0, _SKETCH_LENGTH, dtype=torch.int8)
+    )
     groups: Tensor = field(default_factory=_no_rows)
     """The group of each sketch."""
     test_ids: Tensor = field(default_factory=_no_rows)
-    """The run's own test images, which have been compared with those in full,"""
+    """The run's own test images, which have been compared with the seen ones in full."""
     test_groups: Tensor = field(default_factory=_no_rows)
-    """and their groups."""
+    """The group of each test image."""
 
     @classmethod
     def of(cls, images: ImageSet) -> Self:
+        """Record the hashes, sketches and groups of these images."""
         hashes = torch.cat([images.ids, images.pixel_hashes, images.subject_ids]).unique()
         rows = images.sketches.any(1)
         return cls(hashes, images.sketches[rows], images.group_ids[rows])
 
     @classmethod
     def union(cls, parts: Iterable["Seen | None"]) -> Self:
-        """All that any of them has seen. It has no test images."""
-        known = [Seen(), *(part for part in parts if part)]
-        sketches = torch.cat([part.sketches for part in known])
-        groups = torch.cat([part.groups for part in known])
-        # Runs on the same data hold the same sketches, which would be each other's crowd.
+        """Merge several records. The result has no test images."""
+        records = [Seen(), *(part for part in parts if part)]
+        sketches = torch.cat([part.sketches for part in records])
+        groups = torch.cat([part.groups for part in records])
+        # Runs on the same data hold the same sketches, which would shrink the baselines.
         is_new = first_rows(hash_rows(sketches.numpy())) == torch.arange(len(sketches))
-        hashes = torch.cat([part.hashes for part in known]).unique()
+        hashes = torch.cat([part.hashes for part in records]).unique()
         return cls(hashes, sketches[is_new], groups[is_new])
 
     def tensors(self) -> dict[str, Tensor]:
-        """Its parts, by the names under which a run stores them."""
+        """Return the tensors that a run stores, by their stored names."""
         return {f"seen_{name}": getattr(self, name) for name in ("hashes", "sketches", "groups")}
 
     def holds(self, images: ImageSet, channels: int | None = None) -> Tensor:
-        """Mark the very images that it has seen, which had these `channels` if they may differ."""
+        """Mark exact matches of seen images. `channels` is what those had, if it may differ."""
         pixel_hashes = images.pixel_hashes
         if channels and channels != images.images.shape[1]:
             parts = (with_channels(as_float(part), channels) for part in chunks(images.images))
@@ -73,7 +78,7 @@ class Seen:
         return torch.isin(images.group_ids, images.group_ids[is_seen]) & ~is_cleared
 
     def groups_of(self, images: ImageSet) -> Tensor:
-        """The groups that the run found, if these are its test images, or else their own."""
+        """Return the run's group ids if these are its test images, or else the images' own."""
         if not torch.isin(images.ids, self.test_ids).all():
             return images.group_ids
         ids, order = self.test_ids.sort()
@@ -82,24 +87,24 @@ class Seen:
     def _has_near(self, others: Tensor) -> Tensor:
         """Mark the sketches that are nearer to one of its own than those are to each other."""
         sketches = F.normalize(self.sketches.float(), eps=127)
-        limit = min(1 - _LEAST_SIMILARITY, self._closest_strangers(sketches) / 2)
+        limit = min(1 - _LEAST_SIMILARITY, self._distance_between_groups(sketches) / 2)
         found = []
         for part in F.normalize(others.float(), eps=127).split(2**14):
             similarities, rows = nearest(turned(part).flatten(0, 1), sketches, _NEIGHBOURS)
-            is_other = self._are_others(rows, rows[:, 0])
-            is_near = is_other & (is_other.cumsum(1) <= _CROWD)
-            crowd = 1 - similarities.where(is_near, 1).amin(1).where(is_near.any(1), 0)
-            allowed = (_SHARE_OF_CROWD * crowd).clamp(max=limit).view(len(part), -1)
+            is_other = self._in_other_group(rows, rows[:, 0])
+            is_near = is_other & (is_other.cumsum(1) <= _BASELINE_RANK)
+            baseline = 1 - similarities.where(is_near, 1).amin(1).where(is_near.any(1), 0)
+            allowed = (_SHARE_OF_BASELINE * baseline).clamp(max=limit).view(len(part), -1)
             allowed[:, 1:] /= 2  # seven more chances to match by luck
             found.append((1 - similarities[:, 0].view_as(allowed) < allowed).any(1))
         return torch.cat(found)
 
-    def _closest_strangers(self, sketches: Tensor) -> float:
-        """The distance within which few of the images have one of another group."""
+    def _distance_between_groups(self, sketches: Tensor) -> float:
+        """Estimate the 5% quantile of the distance to the nearest image of another group."""
         sample = torch.arange(0, len(sketches), 1 + len(sketches) // _SAMPLE)
         similarities, rows = nearest(sketches[sample], sketches, _NEIGHBOURS)
-        distances = 1 - similarities.where(self._are_others(rows, sample), 0).amax(1)
+        distances = 1 - similarities.where(self._in_other_group(rows, sample), 0).amax(1)
         return distances.quantile(0.05).item()
 
-    def _are_others(self, neighbours: Tensor, own: Tensor) -> Tensor:
+    def _in_other_group(self, neighbours: Tensor, own: Tensor) -> Tensor:
         return (self.groups[neighbours] != self.groups[own, None]) & (neighbours >= 0)

@@ -18,7 +18,7 @@ _HELD_OUT = {"test": (0.2, 10_000), "val": (0.1, 2_000)}
 
 
 def given_splits(examples: Sequence[Example]) -> NDArray[np.str_]:
-    """The split that the source gives each example. Its only held-out part is the test set."""
+    """Return each example's split in the source. A lone held-out part becomes the test set."""
     splits = np.array([example.split or "train" for example in examples], dtype="U5")
     if "test" not in splits:
         splits[splits == "val"] = "test"
@@ -44,7 +44,7 @@ def assign_splits(
 def stratified_subset(
     images: ImageSet, seed: int, *, fraction: float = 1, per_class: int = 0
 ) -> ImageSet:
-    """A fraction of each class, or at most `per_class` of it. One seed's subsets are nested."""
+    """Select a fraction of each class, or at most `per_class`. One seed's subsets are nested."""
     if fraction >= 1 and not per_class:
         return images
     quotas = per_class or (fraction * images.class_counts()).round().clamp_min(1)[images.strata]
@@ -52,18 +52,18 @@ def stratified_subset(
 
 
 def ranks_in_class(images: ImageSet, seed: int, purpose: str) -> torch.Tensor:
-    """Each image's place in a shuffle of its class."""
+    """Return each image's rank in a shuffle of its class."""
     return ranks_by(torch.randperm(len(images), generator=stream(seed, purpose)), images.strata)
 
 
 def ranks_by(order: torch.Tensor, kinds: torch.Tensor) -> torch.Tensor:
-    """Each row's place among the rows of its kind, when all are taken in this order."""
+    """Return each row's rank among the rows of its kind, when all are taken in this order."""
     places, counts = order[kinds[order].argsort(stable=True)].argsort(), kinds.bincount()
     return places - (counts.cumsum(0) - counts)[kinds]
 
 
 def assign_folds(images: ImageSet, count: int, seed: int) -> torch.Tensor:
-    """A fold for each image, even in each class. It is −1 where a class would have none left."""
+    """Assign each image a stratified fold, or −1 where a fold would take a whole class."""
     groups = images.group_ids
     _, first, places_of_groups = np.unique(groups.numpy(), return_index=True, return_inverse=True)
     order = torch.randperm(len(first), generator=stream(seed, "folds"))
@@ -75,7 +75,7 @@ def assign_folds(images: ImageSet, count: int, seed: int) -> torch.Tensor:
 
 
 def _draws(keys: NDArray[np.int64], seed: int) -> NDArray[np.float64]:
-    """A number in [0, 1) that depends only on the key and the seed, by SplitMix64's mixing."""
+    """Map each key and the seed to a number in [0, 1), by SplitMix64's mixing."""
     bits = keys.view(np.uint64) ^ np.uint64(seed)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits = (bits ^ bits >> np.uint64(shift)) * np.uint64(factor)

@@ -16,13 +16,17 @@ Fill = Literal["reflect", "zeros"]
 
 
 def pad(images: Tensor, margin: int, fill: Fill) -> Tensor:
+    """Add `margin` pixels on every side."""
     if margin == 0:
         return images
     return F.pad(images, (margin,) * 4, mode="reflect" if fill == "reflect" else "constant")
 
 
 def crop(images: Tensor, top: Tensor, left: Tensor, window: Size) -> Tensor:
-    """A window of each image. Each of its rows is one run of memory, and one gather copies all."""
+    """Crop a window from each image, at its own `top` and `left`.
+
+    Each row of a window is one run of memory, so one gather copies them all.
+    """
     count, channels, height, width = images.shape
     memory = channels_last(images).permute(0, 2, 3, 1).reshape(-1)
     runs = memory.unfold(0, window[1] * channels, channels)  # one starts at every pixel
@@ -32,14 +36,14 @@ def crop(images: Tensor, top: Tensor, left: Tensor, window: Size) -> Tensor:
 
 
 def fixed_crops(images: Tensor, window: Size) -> list[Tensor]:
-    """The central window, then those in the four corners."""
+    """Crop the central window, then those in the four corners."""
     low, right = images.shape[2] - window[0], images.shape[3] - window[1]
     places = [(low // 2, right // 2), (0, 0), (0, right), (low, 0), (low, right)]
     return [images[:, :, top : top + window[0], left : left + window[1]] for top, left in places]
 
 
 def fivefold(images: Tensor) -> Tensor:
-    """The images, then their shifts by one pixel down, up, right and left, filled with zeros."""
+    """Return the images, then their zero-filled shifts by one pixel down, up, right and left."""
     height, width = size_of(images)
     padded = pad(images, 1, "zeros")
     places = [(1, 1), (0, 1), (2, 1), (1, 0), (1, 2)]
@@ -55,7 +59,7 @@ def flip(images: Tensor, chosen: Tensor, dim: int) -> Tensor:
 
 
 def scale(images: Tensor, factors: Tensor) -> Tensor:
-    """Float pixels, each image times its factor."""
+    """Multiply each image by its factor, and return float pixels."""
     if images.dtype == torch.uint8:
         return images.float().mul_(each(factors / 255))
     return images * each(factors)
@@ -82,7 +86,7 @@ def zoom(images: Tensor, corners: Tensor, sides: Tensor) -> Tensor:
 
 
 def boxes(size: Size, centres: Tensor, sides: Tensor) -> Tensor:
-    """Masks (N, 1, H, W) of boxes, from centres (N, 2) and sides (N,) as shares of the image."""
+    """Make box masks (N, 1, H, W) from centres (N, 2) and sides (N,), as shares of the image."""
     rows, columns = (
         ((torch.arange(length, device=sides.device) + 0.5) / length - centre[:, None]).abs()
         < sides[:, None] / 2
@@ -92,5 +96,5 @@ def boxes(size: Size, centres: Tensor, sides: Tensor) -> Tensor:
 
 
 def each(values: Tensor) -> Tensor:
-    """One value an image, shaped to broadcast over a batch."""
+    """Reshape one value per image to broadcast over a batch."""
     return values.view(-1, 1, 1, 1)

@@ -67,7 +67,7 @@ class Task(ABC):
     @property
     @abstractmethod
     def chance(self) -> float:
-        """Each output of a model that knows nothing."""
+        """The value of each output for a model that guesses."""
 
     @abstractmethod
     def sample_losses(self, logits: Tensor, targets: Tensor) -> Tensor:

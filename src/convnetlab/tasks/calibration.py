@@ -1,4 +1,4 @@
-"""Making a model's confidence mean what it says, from held-out predictions."""
+"""Calibration of a model's confidence on held-out predictions, and measures of it."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ _BINS = 10
 
 
 class Calibration(NamedTuple):
-    """Calibrated logits are (logits + offsets) / temperature."""
+    """A temperature and class offsets. Calibrated logits are (logits + offsets) / temperature."""
 
     temperature: float
     offsets: Tensor
@@ -35,26 +35,29 @@ def fit_offsets(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
         misfit = evidence * F.cross_entropy(shifted, labels, weights, reduction="sum")
         return float(misfit + ((strength - 1) / _SPREAD_OF_STRENGTHS) ** 2 / 2)
 
-    return temperature * _least(negative_log_posterior, _STRENGTHS) * weights.log()
+    return temperature * _minimise(negative_log_posterior, _STRENGTHS) * weights.log()
 
 
 def class_weights(counts: Tensor, balance: float) -> Tensor:
-    """With a balance of one half, weighted accuracy is the mean of the plain and balanced ones."""
+    """Weight the classes, from each image alike (`balance` 0) to each class alike (1).
+
+    With a balance of one half, weighted accuracy is the mean of the plain and balanced ones.
+    """
     return 1 - balance + balance * counts.float().mean() / counts.clamp_min(1)
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:
-    """The divisor of the logits that best predicts held-out labels (Guo et al. 2017).
+    """Fit the divisor of the logits that best predicts held-out labels (Guo et al. 2017).
 
     A few images, all of them right, would drive it to zero. So it sharpens no further than it
-    would if the labels held a trace of doubt.
+    would with slight label smoothing.
     """
     if not len(labels):
         return 1.0
 
-    def best(doubt: float) -> float:
-        return _least(
-            lambda value: F.cross_entropy(logits / value, labels, label_smoothing=doubt).item(),
+    def best(smoothing: float) -> float:
+        return _minimise(
+            lambda value: F.cross_entropy(logits / value, labels, label_smoothing=smoothing).item(),
             _TEMPERATURES,
         )
 
@@ -62,27 +65,27 @@ def fit_temperature(logits: Tensor, labels: Tensor) -> float:
 
 
 def confidence_bins(confidence: Tensor) -> list[Tensor]:
-    """A mask for each tenth of the scale that has any images."""
+    """Return a mask for each tenth of the confidence scale that has any images."""
     bins = (confidence * _BINS).long().clamp(max=_BINS - 1)
     return [bins == number for number in bins.unique()]
 
 
 def calibration_error(confidence: Tensor, right: Tensor) -> float:
-    """The mean gap between confidence and accuracy, over the `confidence_bins`."""
+    """Compute the mean gap between confidence and accuracy over the `confidence_bins` (ECE)."""
     gaps = confidence.double() - right.double()
     return sum(abs(gaps[rows].sum().item()) for rows in confidence_bins(confidence)) / len(right)
 
 
 def by_threshold(confidence: Tensor, right: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each confidence, highest first; the share of images that reach it; and their accuracy."""
+    """List each confidence, highest first, the share of images reaching it, and their accuracy."""
     ordered, order = confidence.sort(descending=True, stable=True)
     thresholds, sizes = ordered.unique_consecutive(return_counts=True)
-    kept = sizes.cumsum(0)
-    return thresholds, kept / len(right), right[order].cumsum(0)[kept - 1] / kept
+    counts = sizes.cumsum(0)
+    return thresholds, counts / len(right), right[order].cumsum(0)[counts - 1] / counts
 
 
-def _least(function: Callable[[float], float], values: Sequence[float]) -> float:
-    """Where a function that falls and then rises is least."""
+def _minimise(function: Callable[[float], float], values: Sequence[float]) -> float:
+    """Find by bisection the value that minimises a function that falls and then rises."""
 
     def has_stopped_falling(place: int) -> bool:
         return function(values[place + 1]) >= function(values[place])

@@ -1,4 +1,4 @@
-"""From labels as text to classes."""
+"""Finding the classes among text labels, and matching labels to them."""
 
 from collections.abc import Iterable, Sequence
 
@@ -40,7 +40,7 @@ def find_classes(labels: Iterable[str], order: Sequence[str]) -> tuple[str, ...]
 
 
 def spellings(labels: Iterable[str], classes: Sequence[str] = ()) -> dict[str, str]:
-    """For each label, the class that looks just like it, or else its clean spelling.
+    """Map each label to the class that looks just like it, or else to its clean spelling.
 
     A model's classes may hold invisible characters, and may even differ only in those.
     """
@@ -50,12 +50,12 @@ def spellings(labels: Iterable[str], classes: Sequence[str] = ()) -> dict[str, s
 
 
 def label_positions(labels: Sequence[str], classes: tuple[str, ...]) -> Tensor:
-    """Classes are matched by name, never by position."""
+    """Look up each label's position in `classes`, by name."""
     positions = {name: position for position, name in enumerate(classes)}
     spelled = spellings(labels, classes)
-    if strangers := set(spelled.values()) - positions.keys():
-        stranger = min(strangers)
+    if unknown_labels := set(spelled.values()) - positions.keys():
+        first = min(unknown_labels)
         raise InputError(
-            f"The model was not trained on this class. {unknown('class', stranger, classes)}"
+            f"The model was not trained on this class. {unknown('class', first, classes)}"
         )
     return torch.tensor([positions[spelled[label]] for label in labels], dtype=torch.int64)

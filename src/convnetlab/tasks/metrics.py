@@ -13,7 +13,7 @@ from convnetlab.utils.stats import accuracy_interval
 
 
 def accuracy_of(right: Tensor, groups: Tensor) -> Metrics:
-    """The share of images that are right, with a 95% interval that counts their groups."""
+    """Compute the accuracy, with a 95% interval that counts the images' groups."""
     return {
         "accuracy": int(right.sum()) / len(right),
         "interval": list(accuracy_interval(right.numpy(), groups.numpy())),
@@ -25,7 +25,7 @@ def accuracy_of(right: Tensor, groups: Tensor) -> Metrics:
 def classification_metrics(
     predicted: Tensor, labels: Tensor, classes: tuple[str, ...], groups: Tensor
 ) -> Metrics:
-    """Accuracy with its 95% interval, what to compare it with, and the results by class."""
+    """Compute the accuracy with its 95% interval, its baseline, and the results by class."""
     right = predicted == labels
     counts, hits, claims = (
         values.bincount(minlength=len(classes)).tolist()
@@ -53,5 +53,5 @@ def classification_metrics(
 
 
 def confusions(predicted: Tensor, labels: Tensor) -> dict[tuple[int, int], int]:
-    """The cells of the confusion matrix that are not empty, by truth and answer, fullest first."""
+    """Count the confusion matrix's non-empty cells, by (truth, answer), fullest first."""
     return dict(Counter(zip(labels.tolist(), predicted.tolist(), strict=True)).most_common())

@@ -16,6 +16,8 @@ _ODD_MULTIPLIER = 0x1E3779B97F4A7C15
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
+    """A model's outputs for some images, with their labels, ids and group ids."""
+
     task: Task
     outputs: Tensor
     """For classes, their probabilities."""
@@ -74,7 +76,7 @@ class Predictions:
 
 
 def supports_thresholds(predictions: Predictions) -> bool:
-    """Say whether there are enough to tell how right the model is above some confidence."""
+    """Test whether there are enough predictions to estimate the accuracy above a confidence."""
     return len(predictions) >= 100 and len(predictions.groups.unique()) >= 30
 
 
@@ -98,7 +100,7 @@ def find_rows(ids: Tensor, among: Tensor) -> Tensor:
 
 
 def _in_order_of(shared: Predictions, part: Predictions) -> Predictions:
-    """Copies have equal outputs whichever of them is found, but they may differ in label."""
+    """Take `part`'s outputs for the `shared` images. Copies share outputs, not always labels."""
     return replace(shared, outputs=part.outputs[find_rows(shared.ids, part.ids)])
 
 

@@ -10,7 +10,7 @@ from platformdirs import user_cache_path
 
 from convnetlab.utils.errors import InputError
 
-SHELVES = ("images", "features")
+_LIMITED_FOLDERS = ("images", "features")
 """The folders that the size limit covers. Downloaded data sets are kept apart."""
 
 _ENTRY = r"[0-9a-f]{32}\.cache"  # nothing else is ever deleted
@@ -23,7 +23,7 @@ def cache_folder() -> Path:
 
 
 def size_limit() -> float:
-    """In bytes."""
+    """Return the cache's size limit in bytes."""
     setting = os.environ.get("CONVNETLAB_CACHE_GB") or _DEFAULT_GIGABYTES
     with suppress(ValueError):
         if float(setting) >= 0:
@@ -32,16 +32,16 @@ def size_limit() -> float:
 
 
 def make_room(needed: int) -> bool:
-    """Delete what was used longest ago until `needed` bytes fit. Returns whether they can."""
+    """Delete the least recently used entries until `needed` bytes fit. Return whether they do."""
     entries = []
-    for path in (path for shelf in SHELVES for path in (cache_folder() / shelf).rglob("*")):
+    for path in (path for name in _LIMITED_FOLDERS for path in (cache_folder() / name).rglob("*")):
         with suppress(OSError):  # another process may be trimming too
-            facts = path.stat()
-            is_old = time.time() - facts.st_mtime > _SECONDS_UNTIL_ABANDONED
+            stat = path.stat()
+            is_old = time.time() - stat.st_mtime > _SECONDS_UNTIL_ABANDONED
             if is_old and re.fullmatch(rf"\.{_ENTRY}\.\w+\.part", path.name):
                 path.unlink()
             elif re.fullmatch(_ENTRY, path.name):
-                entries.append((facts.st_mtime, facts.st_size, path))
+                entries.append((stat.st_mtime, stat.st_size, path))
     fits = needed <= size_limit()
     excess = sum(size for _, size, _ in entries) + needed * fits - size_limit()
     for _, size, path in sorted(entries):
@@ -53,5 +53,6 @@ def make_room(needed: int) -> bool:
 
 
 def mark_used(path: Path) -> None:
+    """Touch an entry, so that `make_room` deletes it last."""
     with suppress(OSError):
         os.utime(path, ns=(time.time_ns(),) * 2)  # finer than the time that the system would give

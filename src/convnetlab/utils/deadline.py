@@ -60,21 +60,21 @@ NO_DEADLINE = Deadline(inf)
 
 
 class Pace:
-    """Raises `OutOfTimeError` early if, at its pace so far, some work would miss a deadline.
+    """A rate monitor that raises `OutOfTimeError` early if some work would miss a deadline.
 
     Call it with each amount done. After a third of the work, giving up saves too little.
     """
 
     def __init__(self, deadline: Deadline, total: float, *, starts_slowly: bool = False) -> None:
         self._deadline, self._total, self._done = deadline, total, 0.0
-        self._seconds_to_judge = 2 if starts_slowly else 0.4
+        self._min_elapsed = 2 if starts_slowly else 0.4
         self._start: tuple[float, float] | None = None
 
     def __call__(self, amount: float) -> None:
         self._done += amount
         if self._start is None:  # the first piece includes warming up
             self._start = time.monotonic(), self._done
-        watched = time.monotonic() - self._start[0]
-        if watched > self._seconds_to_judge and self._done < _POINT_OF_NO_RETURN * self._total:
-            rate = (self._done - self._start[1]) / watched
+        elapsed = time.monotonic() - self._start[0]
+        if elapsed > self._min_elapsed and self._done < _POINT_OF_NO_RETURN * self._total:
+            rate = (self._done - self._start[1]) / elapsed
             self._deadline.require((self._total - self._done) / rate)

@@ -1,4 +1,4 @@
-"""Where to compute and in which precision: decided here, once."""
+"""The choice of device and precision, and helpers for memory, threads and CUDA streams."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -18,17 +18,19 @@ PRECISIONS = ("auto", "fp32")
 _FIRST_TORCH_FOR_MPS = "2.14"
 
 Number = float | torch.Tensor
-"""One that changes from step to step. A recorded CUDA graph reads it from a tensor."""
+"""A number that changes from step to step. A recorded CUDA graph reads it from a tensor."""
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, and whether to compute on it in bf16."""
+
     device: torch.device
     bf16: bool
 
     @classmethod
     def choose(cls, name: str = "auto") -> "Hardware":
-        """The named device, or for `auto` the best one present that gives right results."""
+        """Choose the named device, or for `auto` the best one present that gives right results."""
         present = _present_devices()
         if name != "auto" and name not in present:
             raise InputError(f"There is no device '{name}' here. Choose from {', '.join(present)}.")
@@ -40,6 +42,7 @@ class Hardware:
 
     @classmethod
     def on(cls, device: torch.device) -> "Hardware":
+        """Choose the precision for a device."""
         precision = os.environ.get("CONVNETLAB_PRECISION", "auto")
         if precision not in PRECISIONS:
             raise unknown("CONVNETLAB_PRECISION", precision, PRECISIONS)
@@ -57,7 +60,7 @@ class Hardware:
         return free_host_bytes()
 
     def batch_size(self, size: tuple[int, int]) -> int:
-        """A power of two, for passes that do not train. A CPU is fastest with small batches."""
+        """Choose a power of two for passes that do not train. A CPU is fastest with small ones."""
         most, pixels = (256, 2**19) if self.device.type == "cpu" else (4096, 2**22)
         fitting = max(1, pixels // (size[0] * size[1]))
         return min(most, 1 << fitting.bit_length() - 1)
@@ -68,7 +71,7 @@ class Hardware:
 
 
 def free_host_bytes() -> int:
-    """In a container, the machine's free memory may be far beyond its own limit."""
+    """Return the free memory, capped by the container's limit if there is one."""
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):
         limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
@@ -88,7 +91,7 @@ def at_least_fp32(tensor: torch.Tensor) -> torch.Tensor:
 
 @contextmanager
 def repeatable() -> Iterator[None]:
-    """Keep cuDNN to the algorithms that give one result for one seed, and fp32 to all its bits."""
+    """Make cuDNN deterministic and turn off its TF32 inside a `with` block."""
     cudnn: Any = torch.backends.cudnn
     before = cudnn.deterministic, cudnn.benchmark
     # Of PyTorch's two switches for TF32, only the new one can always be read, and only setting
@@ -115,7 +118,7 @@ def cpu_threads(count: int) -> Iterator[None]:
 
 @contextmanager
 def side_stream() -> Iterator[torch.cuda.Stream]:
-    """Another CUDA stream, which starts where the current one stands."""
+    """Switch to a new CUDA stream that first waits for the current one."""
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
@@ -123,7 +126,7 @@ def side_stream() -> Iterator[torch.cuda.Stream]:
 
 
 def side_by_side(tasks: Iterable[Callable[[], None]], device: torch.device) -> None:
-    """Tasks too small to fill a GPU become parallel branches of a CUDA graph in the making."""
+    """Run small tasks: on parallel streams while a CUDA graph is captured, or else in turn."""
     is_recorded = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
     streams = []
     for task in tasks:
@@ -135,14 +138,14 @@ def side_by_side(tasks: Iterable[Callable[[], None]], device: torch.device) -> N
 
 
 def _present_devices() -> list[str]:
-    """Best first."""
+    """List the available devices, best first."""
     if torch.cuda.is_available():
         return ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cpu"]
     return ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
 
 
 def _has_bf16(device: torch.device) -> bool:
-    """Only native bf16 counts: emulated, it is slower than fp32."""
+    """Test for native bf16. Emulated, it is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return (

@@ -7,6 +7,8 @@ if TYPE_CHECKING:
 
 
 class Renderer(Protocol):
+    """The interface through which `reports` draws a result."""
+
     def figures(self, result: object) -> dict[str, "Figure"]: ...
 
     def html(self, result: object) -> str: ...

@@ -25,7 +25,7 @@ class DivergedError(ConvnetlabError):
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
-    """An error for a name that is none of `choices`, pointing to the nearest of them."""
+    """Build the error for a name that is none of `choices`, suggesting the nearest of them."""
     options = list(choices)
     nearest = [option for option in options if option.casefold() == name.casefold()]
     nearest = nearest or difflib.get_close_matches(name, options, n=1)
@@ -34,6 +34,6 @@ def unknown(kind: str, name: str, choices: Iterable[str]) -> InputError:
 
 
 def some(items: Sequence[object], limit: int = 5) -> str:
-    """The first few items, and a count of the others."""
+    """Join the first few items for a message, with a count of the others."""
     shown = ", ".join(str(item) for item in items[:limit])
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"

@@ -1,4 +1,4 @@
-"""Writing files so that they appear whole, and tables so that text stays text."""
+"""Helpers for paths, atomic writes and CSV text that is safe in spreadsheets."""
 
 import csv
 import io
@@ -23,16 +23,17 @@ def is_path(value: object) -> TypeGuard[StrPath]:
 
 
 def as_path(path: StrPath) -> Path:
+    """Convert to a `Path`, expanding `~`."""
     return Path(path).expanduser()
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder was left by a system or a tool, not made by the user."""
+    """Test whether a file or folder was left by a system or a tool, not made by the user."""
     return name.startswith((".", "~$")) or name in {"__MACOSX", "__pycache__", "@eaDir"}
 
 
 def holds_files(folder: Path) -> bool:
-    """Whether the folder exists and has anything of the user's in it."""
+    """Test whether the folder exists and has anything of the user's in it."""
     return folder.exists() and not all(is_clutter(path.name) for path in folder.iterdir())
 
 
@@ -42,7 +43,7 @@ def shortened(name: str) -> str:
 
 
 def unused_path(path: Path) -> Path:
-    """`path` if nothing is there, otherwise the first free one of `path-2`, `path-3`, ..."""
+    """Return `path` if it is free, or else the first free one of `path-2`, `path-3`, ..."""
     stem, suffix = (path.stem, path.suffix) if path.is_file() else (path.name, "")
     numbered = (path.with_name(f"{stem}-{number}{suffix}") for number in count(2))
     return path if not path.exists() else next(other for other in numbered if not other.exists())
@@ -81,7 +82,7 @@ def write_files(contents: Mapping[Path, str | bytes]) -> None:
 
 
 def csv_text(columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> str:
-    """A table in which no cell can be taken for a formula by a spreadsheet."""
+    """Format rows as CSV, escaping the cells that a spreadsheet would take for formulas."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(columns)

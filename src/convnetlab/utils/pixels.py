@@ -19,12 +19,12 @@ def channels_last(images: Tensor) -> Tensor:
 
 
 def as_float(images: Tensor) -> Tensor:
-    """Pixels in [0, 1], from bytes or from such pixels."""
+    """Convert bytes to floats in [0, 1]. Floats pass through."""
     return images.float().div_(255) if images.dtype == torch.uint8 else images
 
 
 def as_bytes(images: Tensor) -> Tensor:
-    """Pixels as an 8-bit file would hold them."""
+    """Round floats in [0, 1] to bytes, as an 8-bit file would. Bytes pass through."""
     return images if images.dtype == torch.uint8 else (images * 255).round_().clamp_(0, 255).byte()
 
 
@@ -38,15 +38,15 @@ def resize(images: Tensor, size: Size, *, sharp: bool = False) -> Tensor:
     # ONNX's own antialiasing gives other values, and CUDA's plain kernel takes the images in turn.
     if (shrinks and torch.compiler.is_exporting()) or (sharp and images.is_cuda):
         down, across = (
-            _blend(old, new, images.device, blurs=shrinks)
+            _resize_matrix(old, new, images.device, blurs=shrinks)
             for old, new in zip(size_of(images), size, strict=True)
         )
         return down @ images @ across.T
     return F.interpolate(images, size, mode="bilinear", antialias=shrinks)
 
 
-def _blend(old: int, new: int, device: torch.device, *, blurs: bool) -> Tensor:
-    """The matrix (new, old) that resizes along one axis."""
+def _resize_matrix(old: int, new: int, device: torch.device, *, blurs: bool) -> Tensor:
+    """Build the matrix (new, old) that resizes along one axis."""
     sources, targets = (torch.arange(count, device=device) + 0.5 for count in (old, new))
     offsets = sources - targets[:, None] * (old / new)
     weights = (1 - offsets.abs() / (max(1, old / new) if blurs else 1)).clamp_min(0)
@@ -54,7 +54,7 @@ def _blend(old: int, new: int, device: torch.device, *, blurs: bool) -> Tensor:
 
 
 def with_channels(pixels: Tensor, channels: int) -> Tensor:
-    """Float pixels as grey (1 channel) or as colour (3)."""
+    """Convert float pixels to grey (1 channel) or to colour (3)."""
     if pixels.shape[1] == channels:
         return pixels
     if channels == 3:

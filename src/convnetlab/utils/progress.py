@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class ProgressUpdate(NamedTuple):
+    """The progress of one stage of the work, as a callback receives it."""
+
     stage: str
     """Such as `Reading images` or `Training`. One stage may run inside another."""
     done: float

@@ -15,11 +15,13 @@ _GLOBAL_GENERATORS = threading.RLock()  # runs in threads must take turns with t
 
 
 def derive(seed: int, purpose: str) -> int:
+    """Derive a 63-bit seed for one purpose."""
     digest = hashlib.sha256(f"{seed}/{purpose}".encode()).digest()
     return int.from_bytes(digest[:8]) >> 1
 
 
 def stream(seed: int, purpose: str, device: torch.device | str = "cpu") -> torch.Generator:
+    """Make the generator for one purpose."""
     return torch.Generator(device).manual_seed(derive(seed, purpose))
 
 

@@ -21,7 +21,7 @@ from convnetlab.utils.progress import ProgressUpdate
 
 
 class _StandardError:
-    """Writes to the current `sys.stderr`. If no one reads it any more, the work still goes on."""
+    """A proxy for the current `sys.stderr` that ignores write errors, so the work goes on."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(sys.stderr, name)
@@ -36,7 +36,7 @@ class _StandardError:
 
 
 class _ConsoleHandler(logging.Handler):
-    """Prints each record above the bars, unless the program's own logging prints it already."""
+    """A handler that prints above the bars, unless the program's own logging prints already."""
 
     def emit(self, record: logging.LogRecord) -> None:
         streams = (getattr(handler, "stream", self) for handler in logging.root.handlers)

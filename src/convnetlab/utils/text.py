@@ -12,7 +12,7 @@ _INVISIBLE = re.compile(
 
 
 def clean_name(text: str) -> str:
-    """One spelling for a name, whichever way a system composes its accents."""
+    """Normalise a name, whichever way a system composes its accents."""
     if text.isascii():
         return text.replace("\0", "").strip()
     text = text.encode(errors="backslashreplace").decode().replace("\0", "")
@@ -20,14 +20,14 @@ def clean_name(text: str) -> str:
 
 
 def clean_label(text: str) -> str:
-    """One spelling for labels that look alike: plain spaces and hyphens, and nothing unseen."""
+    """Normalise a label: plain spaces and hyphens, and no invisible characters."""
     if not (text.isascii() and text.isprintable()):
         text = clean_name(re.sub("[\u2010\u2011]", "-", _INVISIBLE.sub("", text)))
     return " ".join(text.split())
 
 
 def in_natural_order(names: Iterable[str]) -> list[str]:
-    """Sorted with 2 before 10."""
+    """Sort names so that 2 comes before 10."""
 
     def key(name: str) -> tuple[list[str | int], str]:
         parts = re.split(r"(\d+)", name)

@@ -28,5 +28,6 @@ def read_toml(source: StrPath, kind: str, package: str) -> Table:
 
 
 def built_in_names(package: str) -> list[str]:
+    """List the TOML files of a package, without their suffix."""
     files = (file.name for file in resources.files(package).iterdir())
     return sorted(name.removesuffix(".toml") for name in files if name.endswith(".toml"))

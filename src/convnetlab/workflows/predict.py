@@ -11,10 +11,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from convnetlab.data.decoding.arrays import array_to_bytes
 from convnetlab.data.decoding.bulk import decode_all
 from convnetlab.data.decoding.decode import convert
 from convnetlab.data.image_set import ImageSet
-from convnetlab.data.readers.arrays import array_to_bytes, as_image_array
+from convnetlab.data.readers.arrays import as_image_array
 from convnetlab.data.readers.folders import images_and_others
 from convnetlab.models.classifier import Classifier
 from convnetlab.utils.errors import InputError, some

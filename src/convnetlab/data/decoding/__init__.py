@@ -1,1 +1,1 @@
-"""From image files and arrays to uint8 pixels of one format."""
+"""Decoding of image files and arrays to uint8 pixels of one format."""

@@ -20,7 +20,7 @@ import torch
 from numpy.typing import NDArray
 
 from convnetlab.data.chunked import collect
-from convnetlab.data.decoding.decode import UnreadableImageError, decode, glance
+from convnetlab.data.decoding.decode import UnreadableImageError, decode, read_header
 from convnetlab.data.decoding.outliers import is_common, most_outliers, trimmed_extrema
 from convnetlab.data.decoding.transparency import BACKGROUNDS, choose_background
 from convnetlab.data.decoding.value_range import rounded_range
@@ -30,7 +30,7 @@ from convnetlab.utils.pixels import Size
 from convnetlab.utils.progress import ProgressCallback, track
 
 DEFAULT_SIDE = 224
-TRAITS = np.dtype(
+METADATA_DTYPE = np.dtype(
     [
         ("id", "i8"),
         ("taken", "f8"),
@@ -41,9 +41,9 @@ TRAITS = np.dtype(
         ("hidden", "?", len(BACKGROUNDS)),
     ]
 )
-"""What is known of a file besides its pixels. 8-bit images have no `low` or `high`."""
+"""A file's metadata, as the cache stores it. 8-bit images have no `low` or `high`."""
 
-_FILES_GLANCED_AT = 100
+_HEADERS_READ = 100
 _SIDES = (*range(1, 16), *(n << k for k in (2, 3, 4, 5) for n in (4, 5, 6, 7)))  # 16, 20, ... 224
 _FILES_A_TASK = 8
 _BYTES_A_CHUNK = 2**25
@@ -51,9 +51,11 @@ _BYTES_A_CHUNK = 2**25
 
 @dataclass(frozen=True)
 class Decoded:
+    """The result of decoding many images: pixels, metadata and failures."""
+
     images: torch.Tensor
     """The readable images, in order."""
-    traits: NDArray[Any]
+    metadata: NDArray[Any]
     format: ImageFormat
     unreadable: dict[int, str]
     """For the position of each other file, the reason."""
@@ -62,8 +64,8 @@ class Decoded:
 
 
 @dataclass(frozen=True)
-class Known:
-    """Some of the files, as they were decoded before."""
+class CachedImages:
+    """The files whose pixels can be reused from an earlier decoding."""
 
     decoded: Decoded
     rows: dict[int, int]
@@ -78,14 +80,12 @@ def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> Im
     """
     sizes, coloured = [], []
     # Chosen by name, so that nearly the same files are looked at after others come or go.
-    for path in heapq.nsmallest(
-        _FILES_GLANCED_AT, paths, lambda p: zlib.crc32(os.fsencode(p.name))
-    ):
+    for path in heapq.nsmallest(_HEADERS_READ, paths, lambda p: zlib.crc32(os.fsencode(p.name))):
         with suppress(UnreadableImageError):
-            size, is_coloured = glance(path)
+            size, is_coloured = read_header(path)
             sizes.append(size)
             coloured.append(is_coloured)
-        if side and sum(coloured) > most_outliers(_FILES_GLANCED_AT):
+        if side and sum(coloured) > most_outliers(_HEADERS_READ):
             break
     height, width = (side, side) if side else _usual_size(sizes or [(1, 1)])
     channels: Literal[1, 3] = 3 if is_common(np.array(coloured)) else 1
@@ -104,17 +104,17 @@ def _usual_size(sizes: list[Size]) -> Size:
     return side, side
 
 
-def needed_format(guess: ImageFormat, traits: NDArray[Any]) -> ImageFormat:
-    """The format of that size which suits the files with these traits, short of a few odd ones."""
-    is_deep, value_range = np.isfinite(traits["low"]), None
-    if is_common(is_deep):
-        deep = traits[is_deep]
-        extrema = trimmed_extrema(deep["low"], deep["high"])
-        value_range = rounded_range(*extrema, integers=not is_common(~deep["integers"]))
+def needed_format(guess: ImageFormat, metadata: NDArray[Any]) -> ImageFormat:
+    """Adapt the channels, range and background of `guess` to the files, ignoring outliers."""
+    is_high_depth, value_range = np.isfinite(metadata["low"]), None
+    if is_common(is_high_depth):
+        high_depth = metadata[is_high_depth]
+        extrema = trimmed_extrema(high_depth["low"], high_depth["high"])
+        value_range = rounded_range(*extrema, integers=not is_common(~high_depth["integers"]))
     needs = {
-        "channels": 3 if is_common(traits["coloured"]) else 1,
+        "channels": 3 if is_common(metadata["coloured"]) else 1,
         "value_range": value_range,
-        "background": choose_background(traits["hidden"]),
+        "background": choose_background(metadata["hidden"]),
     }
     return guess.model_copy(update=needs)
 
@@ -122,31 +122,31 @@ def needed_format(guess: ImageFormat, traits: NDArray[Any]) -> ImageFormat:
 def decode_all(
     paths: Sequence[Path],
     image_format: ImageFormat,
-    known: Known | None = None,
+    cached: CachedImages | None = None,
     progress: ProgressCallback = None,
     deadline: Deadline = NO_DEADLINE,
 ) -> Decoded:
-    """Decode files to one format, in threads. `known` holds those that were decoded before."""
+    """Decode files to one format, in threads, reusing any that are `cached`."""
     shape = (*image_format.size, image_format.channels)
-    traits, unreadable = np.zeros(len(paths), TRAITS), dict[int, str]()
+    metadata, unreadable = np.zeros(len(paths), METADATA_DTYPE), dict[int, str]()
     pace = Pace(deadline, len(paths))
-    reusable = known.rows if known and known.decoded.format == image_format else {}
+    reusable = cached.rows if cached and cached.decoded.format == image_format else {}
 
     def fill(pixels: NDArray[np.uint8], start: int, rows: range) -> int:
         for row in rows:
-            if known and row in reusable:
-                pixels[row - start] = known.decoded.images[reusable[row]].permute(1, 2, 0).numpy()
-                traits[row] = known.decoded.traits[reusable[row]]
+            if cached and row in reusable:
+                pixels[row - start] = cached.decoded.images[reusable[row]].permute(1, 2, 0).numpy()
+                metadata[row] = cached.decoded.metadata[reusable[row]]
                 continue
             try:
-                picture = decode(paths[row], image_format)
+                image = decode(paths[row], image_format)
             except UnreadableImageError as error:
                 unreadable[row] = error.reason
                 continue
-            pixels[row - start] = picture.as_bytes(image_format.value_range)
-            low, high = picture.extrema or (np.nan, np.nan)
-            about = picture.taken, picture.coloured, low, high, picture.integers, picture.hidden
-            traits[row] = file_id(paths[row]), *about
+            pixels[row - start] = image.as_bytes(image_format.value_range)
+            low, high = image.extrema or (np.nan, np.nan)
+            about = image.taken, image.coloured, low, high, image.integers, image.hidden
+            metadata[row] = file_id(paths[row]), *about
         return len(rows)
 
     def chunks() -> Iterator[torch.Tensor]:
@@ -166,12 +166,12 @@ def decode_all(
         track(progress, "Reading images", len(paths)) as advance,
     ):
         images = collect(chunks(), len(paths))
-    traits = np.delete(traits, list(unreadable))
-    return Decoded(images, traits, image_format, dict(sorted(unreadable.items())))
+    metadata = np.delete(metadata, list(unreadable))
+    return Decoded(images, metadata, image_format, dict(sorted(unreadable.items())))
 
 
 def file_id(path: Path) -> int:
-    """A hash of the file's bytes, which no name, label or way of decoding changes."""
+    """Hash the file's bytes, which no name, label or way of decoding changes."""
     with path.open("rb", buffering=0) as file:
         digest = hashlib.sha256()
         while chunk := file.read(2**20):

@@ -12,13 +12,14 @@ _ROUNDING = 3  # levels by which the makers' versions of sRGB differ
 
 
 def in_srgb(image: Image.Image, profile: bytes) -> Image.Image:
+    """Convert an image from its ICC profile to sRGB."""
     transform = _transform_to_srgb(profile, image.mode)
     return transform.point(image) if transform else image
 
 
 @lru_cache(maxsize=32)
 def _transform_to_srgb(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """None for sRGB itself, and for a damaged profile, which a viewer ignores too."""
+    """Build the transform, or None for sRGB and for a damaged profile, which viewers ignore."""
     with suppress(OSError, ImageCms.PyCMSError):
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         target, shared = ImageCms.createProfile("sRGB"), ImageCms.Flags.NOCACHE  # by threads

@@ -1,4 +1,4 @@
-"""The one decoder: an image file as a viewer shows it."""
+"""Decoding one image file to the pixels that a viewer would show."""
 
 import warnings
 from collections.abc import Iterator
@@ -19,9 +19,9 @@ from PIL.TiffImagePlugin import TiffImageFile
 
 from convnetlab.data.decoding import tiff
 from convnetlab.data.decoding.colour_profiles import in_srgb
-from convnetlab.data.decoding.high_depth import Deep, cleaned, deep_values
+from convnetlab.data.decoding.high_depth import HighDepthImage, read_high_depth, without_outliers
 from convnetlab.data.decoding.resizing import resized
-from convnetlab.data.decoding.transparency import NEVER_HIDDEN, Hidden, flattened, hidden_on
+from convnetlab.data.decoding.transparency import NEVER_HIDDEN, HiddenOn, flattened, hidden_on
 from convnetlab.data.decoding.value_range import ValueRange, nominal_range, to_bytes
 from convnetlab.data.image_format import ImageFormat
 from convnetlab.utils.errors import InputError
@@ -53,32 +53,35 @@ warnings.filterwarnings("ignore", category=UserWarning, message="(Possibly c|C)o
 
 
 class UnreadableImageError(InputError):
+    """An image file cannot be decoded. `reason` says why."""
+
     def __init__(self, path: Path, reason: str) -> None:
         super().__init__(f"Cannot read {path}: {reason}.")
         self.reason = reason
 
 
 @dataclass(frozen=True)
-class Picture:
+class DecodedImage:
     """A decoded image, not yet scaled to bytes if its file has more than 8 bits."""
 
     values: NDArray[Any]
-    """(H, W, 1 or 3): uint8, or float32 for a deep image."""
+    """(H, W, 1 or 3): uint8, or float32 for a high-depth image."""
     coloured: bool
-    """Whether the file is, even if `values` are grey."""
+    """Whether the file is in colour, even if `values` are grey."""
     extrema: ValueRange | None = None
-    """The least and greatest value of a deep image."""
+    """The least and greatest value of a high-depth image."""
     integers: bool = True
     taken: float = nan
     """When the camera took it, in seconds, if the file says."""
-    hidden: Hidden = NEVER_HIDDEN
+    hidden: HiddenOn = NEVER_HIDDEN
     """The backgrounds on which a transparent image does not show."""
     alpha: NDArray[np.float32] | None = None
-    """A deep image's alpha, background and colour profile wait until it is scaled."""
+    """A high-depth image's alpha, background and colour profile wait until it is scaled."""
     background: int = 255
     profile: bytes | None = None
 
     def as_bytes(self, value_range: ValueRange | None) -> NDArray[np.uint8]:
+        """Return uint8 pixels. High-depth values are scaled by `value_range`, or by their own."""
         if self.extrema is None:
             return self.values
         own_range = nominal_range(*self.extrema, integers=self.integers)
@@ -91,12 +94,12 @@ class Picture:
 
 
 def read_image(path: StrPath) -> torch.Tensor:
-    """An image file as uint8 (3, H, W): upright, with transparency over white."""
+    """Read an image file as uint8 (3, H, W): upright, with transparency over white."""
     values = decode(as_path(path)).as_bytes(None)
     return torch.tensor(values).expand(-1, -1, 3).permute(2, 0, 1).contiguous()
 
 
-def decode(path: Path, image_format: ImageFormat | None = None) -> Picture:
+def decode(path: Path, image_format: ImageFormat | None = None) -> DecodedImage:
     """Decode a file, at the format's size if one is given and otherwise at its own."""
     with opened(path) as image:
         return convert(image, image_format)
@@ -109,8 +112,8 @@ def is_readable(path: Path, image_format: ImageFormat) -> bool:
         return False
 
 
-def glance(path: Path) -> tuple[tuple[int, int], bool]:
-    """From the header alone: the upright height and width, and whether it is in colour."""
+def read_header(path: Path) -> tuple[tuple[int, int], bool]:
+    """Read the upright height and width, and whether it is in colour, from the header alone."""
     with opened(path) as image:
         # A PNG would be decoded whole to look for the tag, and TIFF's own size is upright already.
         is_tagged = "exif" in image.info and image.format != "TIFF"
@@ -148,7 +151,7 @@ def _why_unidentified(path: Path) -> str:
         )
 
 
-def convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
+def convert(image: Image.Image, image_format: ImageFormat | None) -> DecodedImage:
     """Decode an open image, at the format's size if one is given."""
     if image_format and not image_format.centre_crop and image.format in {"JPEG", "MPO"}:
         side = max(image_format.size)
@@ -157,51 +160,53 @@ def convert(image: Image.Image, image_format: ImageFormat | None) -> Picture:
     if whole and isinstance(image, TiffImageFile) and image.tile:
         tiff.check_tiff(image)
     taken = _time_taken(image)
-    deep = deep_values(image, whole=whole)
+    high_depth = read_high_depth(image, whole=whole)
     image.load()  # which turns a TIFF upright, and drops its tag
     if whole and image.format == "TIFF" and image.mode in {"RGBA", "LA"}:
-        alpha = deep.alpha if deep else np.asarray(image.getchannel("A")) / np.float32(255)
+        alpha = (
+            high_depth.alpha if high_depth else np.asarray(image.getchannel("A")) / np.float32(255)
+        )
         if alpha is not None:
             tiff.check_alpha(alpha, len(image.getbands()))
-    if deep:
-        return _deep_picture(image, deep, image_format, taken)
+    if high_depth:
+        return _convert_high_depth(image, high_depth, image_format, taken)
 
     coloured, profile = _is_coloured(image), image.info.get("icc_profile")
     flat, hidden = flattened(image, image_format.background if image_format else 255)
     if flat.mode not in {"L", "RGB"} and not (flat.mode == "CMYK" and profile):
         flat = flat.convert("RGB")
-    values = _fitted(flat, _turn(image), image_format)
+    values = _orient_and_resize(flat, _orientation(image), image_format)
     mode = "RGB" if coloured and (not image_format or image_format.channels == 3) else "L"
     if flat.mode != mode or (profile and coloured):
         flat = Image.frombytes(flat.mode, values.shape[1::-1], values.data)
         flat = in_srgb(flat, profile) if profile and coloured else flat
         values = np.atleast_3d(np.asarray(flat if flat.mode == mode else flat.convert(mode)))
-    return Picture(values, coloured, taken=taken, hidden=hidden)
+    return DecodedImage(values, coloured, taken=taken, hidden=hidden)
 
 
-def _deep_picture(
-    image: Image.Image, deep: Deep, image_format: ImageFormat | None, taken: float
-) -> Picture:
-    turn = _turn(image)
+def _convert_high_depth(
+    image: Image.Image, high_depth: HighDepthImage, image_format: ImageFormat | None, taken: float
+) -> DecodedImage:
+    orientation = _orientation(image)
 
-    def fitted(bands: NDArray[Any]) -> NDArray[Any]:
+    def resize_bands(bands: NDArray[Any]) -> NDArray[Any]:
         planes = (Image.fromarray(plane.astype(np.float32)) for plane in np.moveaxis(bands, 2, 0))
-        return np.dstack([_fitted(plane, turn, image_format) for plane in planes])
+        return np.dstack([_orient_and_resize(plane, orientation, image_format) for plane in planes])
 
-    values, extrema = cleaned(deep.values)
+    values, extrema = without_outliers(high_depth.values)
     coloured, alpha = values.shape[2] == 3, None
-    if deep.alpha is None:
-        values = fitted(values)
+    if high_depth.alpha is None:
+        values = resize_bands(values)
     else:  # weighted, so that what is transparent does not bleed into the edges
-        alpha = fitted(deep.alpha).clip(0, 1)
-        values = fitted(values * deep.alpha) / alpha.clip(min=1e-6)
+        alpha = resize_bands(high_depth.alpha).clip(0, 1)
+        values = resize_bands(values * high_depth.alpha) / alpha.clip(min=1e-6)
     if coloured and image_format and image_format.channels == 1:
         values = values @ np.array(LUMA, np.float32)[:, None]
-    return Picture(
+    return DecodedImage(
         values,
         coloured,
         extrema,
-        integers=deep.values.dtype.kind != "f",
+        integers=high_depth.values.dtype.kind != "f",
         taken=taken,
         hidden=NEVER_HIDDEN if alpha is None else hidden_on(image),
         alpha=alpha,
@@ -222,11 +227,11 @@ def _is_coloured(image: Image.Image) -> bool:
     return not image.mode.startswith(("I", "F")) and image.mode not in {"1", "L", "LA"}
 
 
-def _turn(image: Image.Image) -> Image.Transpose | None:
+def _orientation(image: Image.Image) -> Image.Transpose | None:
     return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
 
 
-def _fitted(
-    image: Image.Image, turn: Image.Transpose | None, image_format: ImageFormat | None
+def _orient_and_resize(
+    image: Image.Image, orientation: Image.Transpose | None, image_format: ImageFormat | None
 ) -> NDArray[Any]:
-    return resized(image if turn is None else image.transpose(turn), image_format)
+    return resized(image if orientation is None else image.transpose(orientation), image_format)

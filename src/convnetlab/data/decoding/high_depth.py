@@ -14,23 +14,25 @@ _FEWEST_PIXELS_FOR_A_STRAY = 1000
 _FEWEST_LEVELS = 64
 
 
-class Deep(NamedTuple):
+class HighDepthImage(NamedTuple):
+    """The pixel values of an image of more than 8 bits."""
+
     values: NDArray[Any]
     """(H, W, 1 or 3)."""
     alpha: NDArray[np.float32] | None = None
     """(H, W, 1) from 0 to 1, if some of it is transparent."""
 
 
-def deep_values(image: Image.Image, *, whole: bool) -> Deep | None:
-    """The values of a file that has just been opened, or None if it has only 8 bits.
+def read_high_depth(image: Image.Image, *, whole: bool) -> HighDepthImage | None:
+    """Read the values of a file that has just been opened, or return None if it has only 8 bits.
 
-    Without `whole`, only grey and plain RGB count as deep.
+    Without `whole`, only grey and plain RGB are read at high depth.
     """
     tags = getattr(image, "tag_v2", {})
     if image.mode.startswith(("I", "F")):
         values = np.atleast_3d(np.asarray(image))
         white_is_zero = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == 0
-        return Deep(~values if white_is_zero and values.dtype.kind == "u" else values)
+        return HighDepthImage(~values if white_is_zero and values.dtype.kind == "u" else values)
     tiles = getattr(image, "tile", [])
     if image.mode not in {"RGB", "RGBA"} or not tiles:
         return None
@@ -43,19 +45,19 @@ def deep_values(image: Image.Image, *, whole: bool) -> Deep | None:
         return None
     bands = _sixteen_bits(image, layout, whole=whole)
     if image.mode == "RGB":
-        return Deep(bands)
+        return HighDepthImage(bands)
     values, alpha = bands[..., :-1], bands[..., -1:]
     opaque = alpha.max() if alpha.max() in SENSOR_WHITES else 65535
     if alpha.min() == opaque:
-        return Deep(values)
+        return HighDepthImage(values)
     share = alpha.astype(np.float32) / np.float32(opaque)
     if tags.get(TiffImagePlugin.EXTRASAMPLES) == (1,):  # the colours are multiplied by alpha
         values = (values / share.clip(min=1e-6)).clip(max=65535).astype(np.uint16)
-    return Deep(values, share)
+    return HighDepthImage(values, share)
 
 
 def _sixteen_bits(image: Any, layout: str, *, whole: bool) -> NDArray[Any]:
-    """Of 16-bit colour, Pillow keeps one byte. Told the other byte order, it keeps the other."""
+    """Read 16-bit colour by decoding in both byte orders, since Pillow keeps only one byte."""
     if layout == "LA;16B":
         return read_as(image, lambda _: "RGBA").view(">u2").astype(np.uint16)
 
@@ -90,8 +92,11 @@ def read_as(image: Any, raw_mode: Callable[[str], str]) -> NDArray[np.uint8]:
         return np.asarray(again)
 
 
-def cleaned(values: NDArray[Any]) -> tuple[NDArray[Any], ValueRange]:
-    """Without gaps and stray pixels, which would squeeze all the others into a few grey levels."""
+def without_outliers(values: NDArray[Any]) -> tuple[NDArray[Any], ValueRange]:
+    """Replace missing values and clip stray pixels. Also return the range that is left.
+
+    Either would squeeze all the other pixels into a few grey levels.
+    """
     if values.dtype.kind != "u" and not (valid := np.isfinite(values) & (values > _NO_DATA)).all():
         values = np.where(valid, values, values[valid].min() if valid.any() else 0)
     low, high = float(values.min()), float(values.max())

@@ -1,4 +1,4 @@
-"""Statistics over images that a few odd ones cannot move."""
+"""Statistics over images that are robust to a few outliers."""
 
 from math import isqrt
 from typing import Any
@@ -12,7 +12,7 @@ _FLATTENING = 32  # a range that many times as wide leaves the others eight grey
 
 
 def most_outliers(count: int) -> int:
-    """How many of so many images may be odd: 1 of 3, 2 of 64, 25 of 10,000.
+    """Return how many of `count` images may be outliers: 1 of 3, 2 of 64, 25 of 10,000.
 
     It grows slowly, so that a rare class of a large set still has a say.
     """
@@ -20,14 +20,14 @@ def most_outliers(count: int) -> int:
 
 
 def is_common(flags: NDArray[np.bool_]) -> bool:
-    """Whether it holds for more images than could be outliers."""
+    """Test whether more flags are set than outliers could explain."""
     return int(flags.sum()) > most_outliers(len(flags))
 
 
 def trimmed_extrema(lows: NDArray[Any], highs: NDArray[Any]) -> ValueRange:
-    """The least and greatest value, without the images that reach farthest.
+    """Return the least and greatest value, ignoring the most extreme images.
 
-    Up to a tenth of the images count as odd if their range would flatten all the others.
+    Up to a tenth of the images count as outliers if their range would flatten all the others.
     """
     lows, highs = np.sort(lows).astype(float), np.sort(highs).astype(float)[::-1]
     few = most_outliers(len(lows))

@@ -16,7 +16,7 @@ _MOST_ELONGATED = 50
 
 
 def resized(image: Image.Image, image_format: ImageFormat | None) -> NDArray[Any]:
-    """The values (H, W, bands) of an image, at the format's size if one is given."""
+    """Return an image's values (H, W, bands), resized to the format if one is given."""
     if image_format is None or (
         image.size[::-1] == image_format.size and not image_format.centre_crop
     ):

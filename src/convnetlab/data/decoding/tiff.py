@@ -1,4 +1,4 @@
-"""TIFF files that hold more than one grey or colour picture, which Pillow reads only in part."""
+"""Checks for TIFF files with extra bands or pages, which Pillow reads only in part."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -38,11 +38,12 @@ def check_alpha(alpha: np.ndarray, bands: int) -> None:
 
 
 def too_many_bands(count: int) -> str:
+    """Word the reason for refusing a file with `count` bands."""
     return f"it has {count} bands, and only grey and colour images can be used. {_REMEDY}"
 
 
 def why_unsupported(file: IO[bytes]) -> str | None:
-    """The cause, if this is a TIFF of a kind that Pillow does not open."""
+    """Explain why Pillow cannot open this TIFF, or return None if it is no valid TIFF."""
     with suppress(Exception):  # it is no TIFF, or its tags are damaged
         tags = next(_pages(file))
         if _bands(tags) > _colour_bands(tags):
@@ -65,7 +66,7 @@ def _colour_bands(tags: Tags) -> int:
 
 
 def _has_only_padding(image: Tiff.TiffImageFile) -> bool:
-    """Whether it is RGB with a fourth byte that is not in use."""
+    """Test whether the image is RGB with an unused fourth byte."""
     if any(tile.args[0] != "RGBX" for tile in image.tile):  # type: ignore[index]
         return False
     fourth = read_as(image, lambda _: "XBGR")[..., 0]
@@ -73,7 +74,7 @@ def _has_only_padding(image: Tiff.TiffImageFile) -> bool:
 
 
 def _count_pages(file: IO[bytes], first: Tags) -> int:
-    """Count the pages, short of previews, masks and the smaller levels of a pyramid."""
+    """Count the pages, except previews, masks and the smaller levels of a pyramid."""
 
     def area(tags: Any) -> int:
         return int(tags.get(Tiff.IMAGEWIDTH, 0) * tags.get(Tiff.IMAGELENGTH, 0))

@@ -9,7 +9,7 @@ from convnetlab.data.decoding.outliers import most_outliers
 BACKGROUNDS = (255, 0, 128)
 """Grey levels, in order of preference."""
 
-Hidden = tuple[bool, ...]
+HiddenOn = tuple[bool, ...]
 """For each of the backgrounds, whether an image is lost on it."""
 NEVER_HIDDEN = (False,) * len(BACKGROUNDS)
 
@@ -17,8 +17,8 @@ _LEAST_CONTRAST = 32
 _MOST_COVER = 0.95  # an image that is more opaque than this brings its own background
 
 
-def flattened(image: Image.Image, background: int) -> tuple[Image.Image, Hidden]:
-    """The image over a grey level, and the backgrounds that would hide it."""
+def flattened(image: Image.Image, background: int) -> tuple[Image.Image, HiddenOn]:
+    """Composite the image over a grey level. Also return the backgrounds that would hide it."""
     if not image.has_transparency_data:
         return image, NEVER_HIDDEN
     image = image if image.mode == "RGBA" else image.convert("RGBA")
@@ -28,8 +28,8 @@ def flattened(image: Image.Image, background: int) -> tuple[Image.Image, Hidden]
     return Image.alpha_composite(backdrop, image), hidden_on(image)
 
 
-def hidden_on(image: Image.Image) -> Hidden:
-    """The backgrounds from which most of an RGBA image's drawing does not stand out."""
+def hidden_on(image: Image.Image) -> HiddenOn:
+    """Mark the backgrounds from which most of an RGBA image's drawing does not stand out."""
     alpha, levels = image.getchannel("A"), np.arange(256)
     if np.average(levels, weights=alpha.histogram()) > _MOST_COVER * 255:
         return NEVER_HIDDEN
@@ -41,5 +41,5 @@ def hidden_on(image: Image.Image) -> Hidden:
 
 
 def choose_background(hidden: NDArray[np.bool_]) -> int:
-    """The first background that hides next to no image, or else the one that hides fewest."""
+    """Choose the first background that hides next to no image, or else the one hiding fewest."""
     return BACKGROUNDS[int(hidden.sum(0).clip(min=most_outliers(len(hidden))).argmin())]

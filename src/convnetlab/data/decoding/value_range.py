@@ -11,7 +11,7 @@ SENSOR_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 
 
 def nominal_range(low: float, high: float, *, integers: bool) -> ValueRange:
-    """Black and white for values seen between `low` and `high`.
+    """Infer black and white from values between `low` and `high`.
 
     A 16-bit file often holds a 12-bit sensor's values, so the depth is read from the values.
     """
@@ -21,7 +21,7 @@ def nominal_range(low: float, high: float, *, integers: bool) -> ValueRange:
 
 
 def shared_range(low: float, high: float, *, integers: bool) -> ValueRange:
-    """One range for a whole data set. It closes in on values that 8 bits would flatten."""
+    """Choose one range for a data set, narrowed if 8 bits would flatten its values."""
     black, white = nominal_range(low, high, integers=integers)
     span = high - low
     if 0 < span < (white - black) / 8:
@@ -30,7 +30,7 @@ def shared_range(low: float, high: float, *, integers: bool) -> ValueRange:
 
 
 def rounded_range(low: float, high: float, *, integers: bool) -> ValueRange:
-    """`shared_range`, rounded outward to a coarse grid so that a few images do not change it."""
+    """Round `shared_range` outward to a coarse grid, so that a few images do not change it."""
     black, white = shared_range(low, high, integers=integers)
     step = 2.0 ** floor(log2(((high - low) or 1) / 3))
     rounded = floor(black / step) * step, ceil(white / step) * step
@@ -41,6 +41,7 @@ def rounded_range(low: float, high: float, *, integers: bool) -> ValueRange:
 
 
 def to_bytes(values: NDArray[np.generic], value_range: ValueRange) -> NDArray[np.uint8]:
+    """Scale `value_range` to 0-255, round and clip."""
     black, white = value_range
     scaled = values.astype(np.float32)
     scaled -= black

@@ -1,4 +1,4 @@
-"""Which images are copies of each other, and which belong to one group and so to one split."""
+"""Finding duplicate images, and the groups of related images that a split must keep together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from convnetlab.data.grouping.graph import (
 from convnetlab.data.grouping.likeness import Likeness
 from convnetlab.data.grouping.names import (
     links_by_key,
-    links_by_shared_start,
+    links_by_prefix,
     roboflow_originals,
     text_hash,
 )
@@ -38,8 +38,8 @@ Keys = Sequence[str | None]
 
 
 @dataclass(frozen=True)
-class Clues:
-    """What is known of each image that could tie it to others."""
+class GroupingInputs:
+    """The data on each image from which copies and groups are found."""
 
     ids: Tensor
     pixel_hashes: Tensor
@@ -54,6 +54,8 @@ class Clues:
 
 
 class Groups(NamedTuple):
+    """The ids that grouping gives each image, and a description of the groups."""
+
     duplicate_ids: Tensor
     """For each image, the least id among its copies."""
     group_ids: Tensor
@@ -65,14 +67,14 @@ class Groups(NamedTuple):
     description: str
 
 
-def find_groups(clues: Clues) -> Groups:
-    """Tie together copies and declared groups or, if none are declared, bursts and tracks too."""
-    count, originals = len(clues.ids), roboflow_originals(clues.files)
-    marked = links_by_key(originals, clues.labels.tolist())  # two classes may each have a 1.jpg
-    copies = torch.cat([links_between_equal(clues.pixel_hashes), marked])
-    ties, scenes = {"the groups that you gave": links_by_key(clues.declared)}, list[int]()
-    if min(size_of(clues.miniatures)) >= SMALLEST_SIDE:
-        found, scenes = _by_likeness(clues)
+def find_groups(inputs: GroupingInputs) -> Groups:
+    """Group copies and declared groups or, if none are declared, bursts and tracks too."""
+    count, originals = len(inputs.ids), roboflow_originals(inputs.files)
+    marked = links_by_key(originals, inputs.labels.tolist())  # two classes may each have a 1.jpg
+    copies = torch.cat([links_between_equal(inputs.pixel_hashes), marked])
+    ties, scenes = {"the groups that you gave": links_by_key(inputs.declared)}, list[int]()
+    if min(size_of(inputs.miniatures)) >= SMALLEST_SIDE:
+        found, scenes = _by_likeness(inputs)
         copies = torch.cat([copies, found.pop(_COPIES)])
         ties |= found
 
@@ -83,43 +85,43 @@ def find_groups(clues: Clues) -> Groups:
             groups = components(count, links)
             reasons.append(reason)
     return Groups(
-        _least(clues.ids, components(count, copies)),
-        _least(clues.ids, groups),
-        _subject_ids(clues, clues.declared if any(clues.declared) else originals),
-        _split_keys(clues, groups),
-        _describe(groups, reasons, [clues.classes[label] for label in scenes]),
+        _min_per_set(inputs.ids, components(count, copies)),
+        _min_per_set(inputs.ids, groups),
+        _subject_ids(inputs, inputs.declared if any(inputs.declared) else originals),
+        _split_keys(inputs, groups),
+        _describe(groups, reasons, [inputs.classes[label] for label in scenes]),
     )
 
 
-def _by_likeness(clues: Clues) -> tuple[dict[str, Tensor], list[int]]:
-    """Links between alike images, by their reason; and the classes that are one scene each."""
+def _by_likeness(inputs: GroupingInputs) -> tuple[dict[str, Tensor], list[int]]:
+    """Link similar images, by reason. Also return the classes that are one scene each."""
     # One of each set of exact copies is enough. Sorted by id, their given order plays no part.
-    rows = clues.ids.argsort(stable=True)
-    rows = rows[first_rows(clues.pixel_hashes[rows]) == torch.arange(len(rows))]
-    images, labels = collect(gather_chunks(clues.miniatures, rows), len(rows)), clues.labels[rows]
+    rows = inputs.ids.argsort(stable=True)
+    rows = rows[first_rows(inputs.pixel_hashes[rows]) == torch.arange(len(rows))]
+    images, labels = collect(gather_chunks(inputs.miniatures, rows), len(rows)), inputs.labels[rows]
     sketches = sketch(images)
     similarities, neighbours = (t[:, 1:] for t in nearest(sketches, sketches, 1 + _NEIGHBOURS))
     found = {_COPIES: copy_links(images, sketches, (similarities, neighbours))}
-    if not any(clues.declared):
+    if not any(inputs.declared):
         likeness = Likeness(images, sketches, labels)
-        if clues.files:
-            found |= _by_name([clues.files[row] for row in rows.tolist()], likeness)
-        if clues.times is not None:
-            found["bursts of alike photos"] = links_by_time(clues.times[rows], likeness)
+        if inputs.files:
+            found |= _by_name([inputs.files[row] for row in rows.tolist()], likeness)
+        if inputs.times is not None:
+            found["bursts of alike photos"] = links_by_time(inputs.times[rows], likeness)
         found[_CLUSTERS] = cluster_links(images, neighbours, labels)
 
-    kept, scenes = NO_LINKS, set[int]()
+    accepted, scenes = NO_LINKS, set[int]()
     for reason, links in found.items():
         links, filled = _without_scenes(
-            links, kept, labels, may_mix=reason not in {_COPIES, _CLUSTERS}
+            links, accepted, labels, may_mix=reason not in {_COPIES, _CLUSTERS}
         )
-        kept, found[reason] = torch.cat([kept, links]), rows[links]
+        accepted, found[reason] = torch.cat([accepted, links]), rows[links]
         scenes.update(filled)
     return found, sorted(scenes)
 
 
 def _by_name(names: Sequence[str], likeness: Likeness) -> dict[str, Tensor]:
-    links, example = links_by_shared_start(names, likeness)
+    links, example = links_by_prefix(names, likeness)
     others = torch.ones(len(names), dtype=torch.bool).index_fill(0, links.flatten(), False)
     successive = links_by_name_order(names, others, likeness)
     return {
@@ -133,7 +135,7 @@ def _without_scenes(
 ) -> tuple[Tensor, list[int]]:
     """Drop the links of a set that, with the `others`, fills a class or mixes classes.
 
-    Such a set shows one fixed scene, and both sides of a split need it. Also returns the classes
+    Such a set shows one fixed scene, and both sides of a split need it. Also return the classes
     that such sets fill.
     """
     if not len(links):
@@ -148,30 +150,30 @@ def _without_scenes(
     return links[~is_scene[sets[links[:, 0]]]], (filling % classes).tolist()
 
 
-def _split_keys(clues: Clues, groups: Tensor) -> Tensor:
-    """A group's declared name, or else the id of its likeliest original. Both outlast edits."""
-    keys = _least(clues.ids, groups)
+def _split_keys(inputs: GroupingInputs, groups: Tensor) -> Tensor:
+    """Key each group by its declared name, or its likeliest original's id. Both outlast edits."""
+    keys = _min_per_set(inputs.ids, groups)
     shared = (groups.bincount()[groups] > 1).nonzero()[:, 0].tolist()
-    if clues.files and shared:
+    if inputs.files and shared:
         # A copy's name is usually longer than its original's, and a later frame's comes after.
-        files = {row: clues.files[row].rpartition("/")[2] for row in shared}
-        shared.sort(key=lambda row: (len(files[row]), files[row], int(clues.ids[row])))
+        files = {row: inputs.files[row].rpartition("/")[2] for row in shared}
+        shared.sort(key=lambda row: (len(files[row]), files[row], int(inputs.ids[row])))
         rows = torch.tensor(shared)
-        keys[rows] = clues.ids[rows[first_rows(groups[rows])]]
-    if not any(clues.declared):
+        keys[rows] = inputs.ids[rows[first_rows(groups[rows])]]
+    if not any(inputs.declared):
         return keys
     none = torch.iinfo(torch.int64).max
-    hashes = {name: text_hash(name) if name else none for name in set(clues.declared)}
-    named = _least(torch.tensor([hashes[name] for name in clues.declared]), groups)
+    hashes = {name: text_hash(name) if name else none for name in set(inputs.declared)}
+    named = _min_per_set(torch.tensor([hashes[name] for name in inputs.declared]), groups)
     return named.where(named != none, keys)
 
 
-def _subject_ids(clues: Clues, names: Keys) -> Tensor:
+def _subject_ids(inputs: GroupingInputs, names: Keys) -> Tensor:
     if not any(names):
-        return clues.ids
-    rows = zip(names, clues.labels.tolist(), clues.ids.tolist(), strict=True)
+        return inputs.ids
+    rows = zip(names, inputs.labels.tolist(), inputs.ids.tolist(), strict=True)
     return torch.tensor(
-        [text_hash(f"{clues.classes[label]}/{name}") if name else own for name, label, own in rows]
+        [text_hash(f"{inputs.classes[label]}/{name}") if name else own for name, label, own in rows]
     )
 
 
@@ -191,6 +193,6 @@ def _describe(groups: Tensor, reasons: Sequence[str], scenes: Sequence[str]) -> 
     return " ".join(sentences)
 
 
-def _least(values: Tensor, sets: Tensor) -> Tensor:
-    """For each row, the least value in its set. A set is numbered by one of its rows."""
+def _min_per_set(values: Tensor, sets: Tensor) -> Tensor:
+    """Return for each row the least value in its set. A set is numbered by one of its rows."""
     return values.scatter_reduce(0, sets, values, "amin")[sets]

@@ -16,7 +16,7 @@ _CLUSTERED_SHARE = 0.45
 
 
 def cluster_links(images: Tensor, neighbours: Tensor, labels: Tensor) -> Tensor:
-    """Links (L, 2) within clusters of miniatures, given their nearest others in grey, (N, K).
+    """Link the miniatures of each cluster, (L, 2), given their nearest neighbours in grey, (N, K).
 
     A cluster holds together at some distance and gains no member at well over that. Look-alikes
     shade into each other, and leave no such gap. Only a set that largely consists of clusters
@@ -33,7 +33,7 @@ def cluster_links(images: Tensor, neighbours: Tensor, labels: Tensor) -> Tensor:
 
 
 def _links(sketches: Tensor, neighbours: Tensor, largest: Tensor) -> Tensor:
-    """`largest` is for each image the size of its class, or 0 if it is too plain to count."""
+    """Link isolated clusters. `largest` is each image's class size, or 0 if it is too plain."""
     count = len(sketches)
     pairs = torch.stack([torch.arange(count)[:, None].expand_as(neighbours), neighbours], 2)
     pairs = pairs[neighbours >= 0]

@@ -1,8 +1,9 @@
-"""Finding copies of one picture: resized, recompressed, mirrored, turned, cropped or recoloured.
+"""Finding copies of one image: resized, recompressed, mirrored, turned, cropped or recoloured.
 
 Sketches of many views of each image propose its likeliest partners. A partner is a copy if, once
-the two are aligned, their edges agree closely, and far better than the image agrees with the
-crowd of its look-alikes. The crowd keeps digits apart, and the edges keep textures apart.
+the two are aligned, their edges differ little, and far less than the image's *baseline*: its
+distance to look-alikes that are not copies. The baseline keeps digits apart, and the edges keep
+textures apart.
 """
 
 from typing import NamedTuple
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor
 
 from convnetlab.data.chunked import gather
-from convnetlab.data.grouping.alignment import align, edge_similarity, grains_differ, without_fill
+from convnetlab.data.grouping.alignment import align, edge_similarity, noise_differs, without_fill
 from convnetlab.data.grouping.graph import NO_LINKS, components, nearest
 from convnetlab.data.grouping.sketches import IDENTITY, SIDE, TURNS, mirrored, sketch, view
 
@@ -30,21 +31,21 @@ _MIRROR = 4  # its place among them
 _ALWAYS_EVERY_VIEW = 5000  # images. A larger set gets every view only if a sample finds edits.
 _SAMPLE, _EDITS_IN_THE_SAMPLE = 100, 8
 _CANDIDATES, _TRIED_A_ROUND, _ROUNDS = 16, 2, 4
-_CROWD = 5  # the rank of the neighbour that shows how alike different pictures are
-_USUAL_CROWD = 0.2  # the distance to it, for an image whose candidates do not show it
+_BASELINE_RANK = 5  # the rank of the neighbour that shows how alike different images are
+_DEFAULT_BASELINE = 0.2  # for an image whose candidates do not show it
 
 # How far the edges of two copies may differ, as one less their correlation: at most,
 _MOST_DIFFERENCE = 0.08
-# and as a share of the distance to the crowd. Where many images have copies, less evidence will do.
-_SHARE_OF_CROWD, _SHARE_IF_AUGMENTED, _AUGMENTED = 0.3, 0.5, 0.3
-# Sketches that are far nearer than the crowd's vouch for edges that compression has blurred.
-_FAR_FROM_CROWD = 0.05
-# Sketches and edges that are nearly equal need no crowd, which may consist of further copies.
+# and as a share of the baseline. Where many images have copies, less evidence will do.
+_SHARE_OF_BASELINE, _SHARE_IF_AUGMENTED, _AUGMENTED = 0.3, 0.5, 0.3
+# Sketches that are far nearer than the baseline vouch for edges that compression has blurred.
+_FAR_BELOW_BASELINE = 0.05
+# Sketches and edges that are nearly equal need no baseline, which may come from further copies.
 _EQUAL_SKETCHES, _EQUAL_EDGES = 0.0005, 0.004
 
 
 class Candidates(NamedTuple):
-    """For some images, the others that are most like a view of it, best first: each (Q, K)."""
+    """For some images, the others that are most like a view of each, best first: all (Q, K)."""
 
     similarities: Tensor
     rows: Tensor
@@ -53,18 +54,18 @@ class Candidates(NamedTuple):
 
 
 def copy_links(images: Tensor, sketches: Tensor, neighbours: tuple[Tensor, Tensor]) -> Tensor:
-    """Links (L, 2) between the miniatures that are copies. `neighbours` are the sketches' own."""
-    everyone = torch.arange(len(images))
+    """Link the miniatures that are copies, (L, 2). `neighbours` are those of the sketches."""
+    all_rows = torch.arange(len(images))
     if len(images) <= _ALWAYS_EVERY_VIEW or _holds_edited_copies(images, sketches):
         painted = without_fill(images)
-        return _confirmed(images, everyone, _candidates(painted, sketch(painted), everyone), gate=1)
+        return _confirmed(images, all_rows, _candidates(painted, sketch(painted), all_rows), gate=1)
     mirror_images = nearest(sketch(images, views=_VIEWS[_MIRROR, None])[:, 0], sketches, 2)
     similarities, rows = (
         torch.cat(both, 1) for both in zip(neighbours, mirror_images, strict=True)
     )
     views = torch.tensor([0] * neighbours[1].shape[1] + [_MIRROR] * 2)
-    plain = _distinct(everyone, similarities, rows, views)
-    return _confirmed(images, everyone, plain, gate=_SHARE_OF_CROWD)
+    plain = _distinct(all_rows, similarities, rows, views)
+    return _confirmed(images, all_rows, plain, gate=_SHARE_OF_BASELINE)
 
 
 def _holds_edited_copies(images: Tensor, sketches: Tensor) -> bool:
@@ -76,11 +77,11 @@ def _holds_edited_copies(images: Tensor, sketches: Tensor) -> bool:
 
 def _candidates(images: Tensor, sketches: Tensor, rows: Tensor) -> Candidates:
     parts = []
-    for some in rows.split(4096):
-        queries = sketch(gather(images, some), views=_VIEWS).flatten(0, 1)
-        similarities, found = (t.view(len(some), -1) for t in nearest(queries, sketches, 3))
+    for chunk in rows.split(4096):
+        queries = sketch(gather(images, chunk), views=_VIEWS).flatten(0, 1)
+        similarities, found = (t.view(len(chunk), -1) for t in nearest(queries, sketches, 3))
         views = torch.arange(len(_VIEWS)).repeat_interleave(3)
-        parts.append(_distinct(some, similarities, found, views))
+        parts.append(_distinct(chunk, similarities, found, views))
     return Candidates(*map(torch.cat, zip(*parts, strict=True)))
 
 
@@ -89,29 +90,29 @@ def _distinct(rows: Tensor, similarities: Tensor, found: Tensor, views: Tensor) 
     similarities, order = similarities.where(found != rows[:, None], -1).sort(descending=True)
     found = found.gather(1, order)
     is_new = _is_first(found) & (similarities > -1)
-    kept = (~is_new).byte().argsort(stable=True)[:, :_CANDIDATES]
+    best = (~is_new).byte().argsort(stable=True)[:, :_CANDIDATES]
     columns = similarities.where(is_new, -1), found.where(is_new, -1), views[order]
-    return Candidates(*(column.gather(1, kept) for column in columns))
+    return Candidates(*(column.gather(1, best) for column in columns))
 
 
 def _confirmed(images: Tensor, rows: Tensor, candidates: Candidates, gate: float) -> Tensor:
-    """Links to the candidates that prove to be copies.
+    """Link the candidates that prove to be copies.
 
-    Only those are examined whose distance is under `gate` times the crowd's. As a family of copies
-    grows it leaves the crowd, so its members look again.
+    Only those are examined whose distance is under `gate` times the baseline. A family of copies
+    does not count towards its own baseline, so its members are examined again when it grows.
     """
     distances, partners, views = 1 - candidates.similarities, candidates.rows, candidates.views
-    links, families, share = NO_LINKS, torch.arange(len(images)), _SHARE_OF_CROWD
+    links, families, share = NO_LINKS, torch.arange(len(images)), _SHARE_OF_BASELINE
     differences = torch.full_like(distances, torch.nan)  # of the pairs that have been examined
-    crowds, active = torch.full((len(images),), torch.inf), torch.arange(len(rows))
+    baselines, active = torch.full((len(images),), torch.inf), torch.arange(len(rows))
     for _ in range(_ROUNDS):
         own, others, apart = rows[active], partners[active], distances[active]
         is_outside = (others >= 0) & (families[others] != families[own, None])
-        crowds[own] = _distance_to_crowd(apart, families[others], is_outside)
-        crowd = torch.minimum(crowds[own, None], crowds[others])
-        allowed = _allowed_difference(apart, crowd, share)
+        baselines[own] = _baseline_distance(apart, families[others], is_outside)
+        baseline = torch.minimum(baselines[own, None], baselines[others])
+        allowed = _allowed_difference(apart, baseline, share)
 
-        is_near = (apart < gate * crowd) | (apart < _EQUAL_SKETCHES)
+        is_near = (apart < gate * baseline) | (apart < _EQUAL_SKETCHES)
         is_due = is_outside & is_near & differences[active].isnan()
         at, place = (is_due & (is_due.cumsum(1) <= _TRIED_A_ROUND)).nonzero().T
         pairs, guesses = torch.stack([own[at], others[at, place]], 1), views[active[at], place]
@@ -130,17 +131,17 @@ def _confirmed(images: Tensor, rows: Tensor, candidates: Candidates, gate: float
     return links
 
 
-def _distance_to_crowd(distances: Tensor, families: Tensor, is_outside: Tensor) -> Tensor:
-    """For each row of candidates, the distance to the fifth family that is not its own."""
+def _baseline_distance(distances: Tensor, families: Tensor, is_outside: Tensor) -> Tensor:
+    """Return for each row of candidates the distance to the fifth family that is not its own."""
     ranks = (is_outside & _is_first(families)).cumsum(1)
-    crowd = distances.where(is_outside & (ranks <= _CROWD), 0).amax(1)
-    return crowd.where(ranks[:, -1] >= 3, _USUAL_CROWD)
+    baseline = distances.where(is_outside & (ranks <= _BASELINE_RANK), 0).amax(1)
+    return baseline.where(ranks[:, -1] >= 3, _DEFAULT_BASELINE)
 
 
-def _allowed_difference(distances: Tensor, crowd: Tensor, share: float) -> Tensor:
-    allowed = (share * crowd).clamp(max=_MOST_DIFFERENCE)
+def _allowed_difference(distances: Tensor, baseline: Tensor, share: float) -> Tensor:
+    allowed = (share * baseline).clamp(max=_MOST_DIFFERENCE)
     allowed = allowed.where(distances >= _EQUAL_SKETCHES, allowed.clamp_min(_EQUAL_EDGES))
-    return allowed.where(distances >= _FAR_FROM_CROWD * crowd, _MOST_DIFFERENCE)
+    return allowed.where(distances >= _FAR_BELOW_BASELINE * baseline, _MOST_DIFFERENCE)
 
 
 def _edge_differences(images: Tensor, pairs: Tensor, views: Tensor, allowed: Tensor) -> Tensor:
@@ -149,17 +150,17 @@ def _edge_differences(images: Tensor, pairs: Tensor, views: Tensor, allowed: Ten
     for part in torch.arange(len(pairs)).split(256) if len(pairs) else ():
         moving, fixed = (gather(images, rows) for rows in pairs[part].T)
         guesses = align(moving, fixed, views[part], SIDE // 2, steps=4)
-        is_hopeful = 1 - edge_similarity(moving, fixed, guesses, SIDE // 2) < allowed[part] + 0.04
-        if is_hopeful.any():
-            pair = moving[is_hopeful], fixed[is_hopeful]
-            final = align(*pair, guesses[is_hopeful], SIDE, steps=2)
-            similarity = edge_similarity(*pair, final, SIDE) * ~grains_differ(*pair, final)
-            found[part[is_hopeful]] = 1 - similarity
+        may_pass = 1 - edge_similarity(moving, fixed, guesses, SIDE // 2) < allowed[part] + 0.04
+        if may_pass.any():
+            pair = moving[may_pass], fixed[may_pass]
+            final = align(*pair, guesses[may_pass], SIDE, steps=2)
+            similarity = edge_similarity(*pair, final, SIDE) * ~noise_differs(*pair, final)
+            found[part[may_pass]] = 1 - similarity
     return found
 
 
 def _is_first(keys: Tensor) -> Tensor:
-    """Whether each entry is the first of its value in its row."""
+    """Mark each entry that is the first of its value in its row."""
     values, order = keys.sort(stable=True)
     is_new = torch.cat([torch.ones(len(keys), 1, dtype=torch.bool), values.diff() != 0], 1)
     return is_new.scatter(1, order, is_new)

@@ -1,4 +1,4 @@
-"""Nearest neighbours in about linear time, and the sets that links between rows make."""
+"""Approximate nearest neighbours in about linear time, and connected components."""
 
 import numpy as np
 import torch
@@ -15,10 +15,10 @@ NO_LINKS = torch.empty(0, 2, dtype=torch.int64)
 
 
 def nearest(queries: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The similarities and rows, (Q, count), of the unit vectors most like each query.
+    """Find the unit vectors most like each query: their similarities and rows, (Q, count).
 
-    Of many points, each is filed under the random ones that it is nearest to, and a query is
-    compared only with those that are filed under its own. Missing neighbours are -1.
+    Many points are searched through an inverted index: each is filed under its nearest random
+    centres, and a query is compared only with those under its own. Missing neighbours are -1.
     """
     if len(queries) * len(points) <= _MOST_COMPARED_IN_FULL or len(points) <= _LARGEST_CELL:
         return _best(queries, points, count)
@@ -37,7 +37,7 @@ def nearest(queries: Tensor, points: Tensor, count: int) -> tuple[Tensor, Tensor
 
 
 def components(count: int, links: Tensor) -> Tensor:
-    """For each of `count` rows, the first row that the links (L, 2) connect it to.
+    """Label each of `count` rows with the first row that the links (L, 2) connect it to.
 
     SciPy has this too, but importing it would add a fifth to the time of loading a small set.
     """
@@ -52,19 +52,19 @@ def components(count: int, links: Tensor) -> Tensor:
 
 
 def first_rows(keys: Tensor) -> Tensor:
-    """For each row, the first row with the same key."""
+    """Return for each row the first row with the same key."""
     _, first, kinds = np.unique(keys.numpy(), return_index=True, return_inverse=True)
     return torch.from_numpy(first[kinds])
 
 
 def links_between_equal(keys: Tensor) -> Tensor:
-    """Links (L, 2) that connect all rows of one key."""
+    """Link all rows that have the same key, as (L, 2)."""
     links = torch.stack([torch.arange(len(keys)), first_rows(keys)], 1)
     return links[links[:, 0] != links[:, 1]]
 
 
 def rows_by_key(keys: Tensor, count: int) -> tuple[Tensor, ...]:
-    """The rows that hold each key from 0 to `count` - 1."""
+    """List the rows that hold each key from 0 to `count` - 1."""
     return keys.argsort(stable=True).split(keys.bincount(minlength=count).tolist())
 
 

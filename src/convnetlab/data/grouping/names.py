@@ -1,4 +1,4 @@
-"""Groups that file names give: by the user's pattern, by Roboflow's marks, or by a shared start."""
+"""Groups from file names: by the user's pattern, by Roboflow's marks, or by a shared prefix."""
 
 import hashlib
 import logging
@@ -23,16 +23,16 @@ _CHANCE, _SHARE_THAT_PASSES = 0.2, 0.6
 
 
 def groups_by_pattern(names: Sequence[str], group_by: str) -> list[str | None]:
-    """What a pattern captures, or else matches, in each file's name or, failing that, its path."""
+    """Return what a pattern captures, or else matches, in each file's name or else its path."""
     try:
         pattern = re.compile(group_by)
     except (re.error, TypeError) as error:
         raise InputError(f"--group-by takes a regular expression; '{group_by}': {error}.") from None
-    readings = (
+    searches = (
         [pattern.search(name.rpartition("/")[2]) for name in names],
         [pattern.search(name) for name in names],
     )
-    matches = max(readings, key=lambda found: sum(map(bool, found)))
+    matches = max(searches, key=lambda found: sum(map(bool, found)))
     groups = [(m and ("/".join(filter(None, m.groups())) or m[0])) or None for m in matches]
     unmatched = [name for name, group in zip(names, groups, strict=True) if not group]
     if len(unmatched) == len(names):
@@ -45,40 +45,42 @@ def groups_by_pattern(names: Sequence[str], group_by: str) -> list[str | None]:
 
 
 def roboflow_originals(names: Sequence[str]) -> list[str | None]:
-    """The NAME of each NAME.rf.HASH, as Roboflow calls the augmented copies of a file."""
+    """Extract NAME from each NAME.rf.HASH, as Roboflow calls the augmented copies of a file."""
     return [match[1] if ".rf." in n and (match := _ROBOFLOW.search(n)) else None for n in names]
 
 
-def links_by_shared_start(names: Sequence[str], likeness: Likeness) -> tuple[Tensor, str]:
+def links_by_prefix(names: Sequence[str], likeness: Likeness) -> tuple[Tensor, str]:
     """Link files whose names start alike, as `TRACK_FRAME` does, if their images are alike.
 
     Each way of cutting the names is tried, from the finest to the coarsest: first within a folder,
-    then within a class, and then across classes. Also returns one such start.
+    then within a class, and then across classes. Also return one such prefix.
     """
     folders, _, files = zip(*(name.rpartition("/") for name in names), strict=True)
     scopes = [numbered(folders), likeness.labels, torch.zeros_like(likeness.labels)]
     groups, example = torch.arange(len(names)), ""
-    for starts in _cuts(files):
-        if all(starts) and len(set(starts)) == len(starts):
+    for prefixes in _prefixes(files):
+        if all(prefixes) and len(set(prefixes)) == len(prefixes):
             continue
-        # An empty start stands for the folder itself, such as one video's.
-        starts = [s or folder.rpartition("/")[2] for s, folder in zip(starts, folders, strict=True)]
-        codes, narrower = numbered(starts), torch.arange(len(names))
-        limits = {start: _largest_share(start) for start in set(starts)}
-        largest = torch.tensor([limits[start] for start in starts])
+        # An empty prefix stands for the folder itself, such as one video's.
+        prefixes = [
+            s or folder.rpartition("/")[2] for s, folder in zip(prefixes, folders, strict=True)
+        ]
+        codes, narrower = numbered(prefixes), torch.arange(len(names))
+        limits = {prefix: _largest_share(prefix) for prefix in set(prefixes)}
+        largest = torch.tensor([limits[prefix] for prefix in prefixes])
         for scope in scopes:
             sets = first_rows(scope * len(names) + codes)
             is_small = _shares_of_class(sets, likeness.labels) <= largest
             pairs = _new_pairs(sets, narrower, groups)
             if len(links := _links_if_alike(sets, pairs[is_small[pairs].all(1)], likeness)):
                 groups = components(len(names), torch.cat([links, links_between_equal(groups)]))
-                example = starts[int(links[0, 0])]
+                example = prefixes[int(links[0, 0])]
             narrower = sets
     return links_between_equal(groups), example
 
 
 def links_by_key(keys: Sequence[str | None], scopes: Sequence[int] | None = None) -> Tensor:
-    """Links (L, 2) between the rows that have the same key, and the same scope if given."""
+    """Link the rows that have the same key, and the same scope if given, as (L, 2)."""
     first: dict[Hashable, int] = {}
     links = [
         (row, first.setdefault((key, scopes and scopes[row]), row))
@@ -89,30 +91,35 @@ def links_by_key(keys: Sequence[str | None], scopes: Sequence[int] | None = None
 
 
 def numbered(values: Iterable[Hashable]) -> Tensor:
+    """Number the distinct values in order of first appearance."""
     numbers: dict[Hashable, int] = {}
     return torch.tensor([numbers.setdefault(value, len(numbers)) for value in values])
 
 
 def text_hash(text: str) -> int:
+    """Hash text to a signed 64-bit integer that is the same in every process."""
     return int.from_bytes(hashlib.sha256(text.encode(errors="replace")).digest()[:8], signed=True)
 
 
-def _cuts(files: Sequence[str]) -> Iterator[list[str]]:
-    """The names without their last word or number; then their first few; then nothing of them."""
+def _prefixes(files: Sequence[str]) -> Iterator[list[str]]:
+    """Yield the names' prefixes: without the last word or number, then ever fewer first words."""
     stems = [file.rpartition(".")[0] for file in files]
     ends = [[0, *(word.end() for word in _WORD.finditer(stem))] for stem in stems]
     longest = max(map(len, ends)) - 1
     yield [stem[: own[-2]] if len(own) > 2 else stem for stem, own in zip(stems, ends, strict=True)]
-    for kept in range(min(longest, _MOST_WORDS), -1, -1):
-        yield [stem[: own[min(kept, len(own) - 1)]] for stem, own in zip(stems, ends, strict=True)]
+    for word_count in range(min(longest, _MOST_WORDS), -1, -1):
+        yield [
+            stem[: own[min(word_count, len(own) - 1)]]
+            for stem, own in zip(stems, ends, strict=True)
+        ]
 
 
-def _largest_share(start: str) -> float:
-    """How much of a class the files with this start may be, and still be one group."""
-    if _DATE.search(start):
+def _largest_share(prefix: str) -> float:
+    """Return the largest share of a class that files with this prefix may be, as one group."""
+    if _DATE.search(prefix):
         return 0  # a day's photos share its light, but are no burst
-    # Starts without digits, such as `poodle_` and `pug_`, are more often kinds than groups.
-    return 0.75 if any(map(str.isdigit, start)) else 0.15
+    # Prefixes without digits, such as `poodle_` and `pug_`, are more often kinds than groups.
+    return 0.75 if any(map(str.isdigit, prefix)) else 0.15
 
 
 def _shares_of_class(sets: Tensor, labels: Tensor) -> Tensor:
@@ -121,7 +128,7 @@ def _shares_of_class(sets: Tensor, labels: Tensor) -> Tensor:
 
 
 def _new_pairs(sets: Tensor, narrower: Tensor, groups: Tensor) -> Tensor:
-    """Random pairs within the sets, other than those that narrower sets or groups hold already."""
+    """Draw random pairs within the sets, except those that narrower sets or groups hold already."""
     order = sets.argsort(stable=True)  # within a set, the rows are in the order of their hashes
     pairs = torch.stack([order[:-1], order[1:]], 1)
     is_new = (narrower[pairs].diff() != 0) & (groups[pairs].diff() != 0)
@@ -131,10 +138,10 @@ def _new_pairs(sets: Tensor, narrower: Tensor, groups: Tensor) -> Tensor:
 def _links_if_alike(sets: Tensor, pairs: Tensor, likeness: Likeness) -> Tensor:
     """Link the pairs' sets if they are alike on the whole, but for any that clearly are not."""
     sample = pairs[pairs[:, 0].argsort()[:_MOST_PAIRS]]
-    passed = int((likeness.chances(sample, sets) <= _CHANCE).sum())
+    passed = int((likeness.p_values(sample, sets) <= _CHANCE).sum())
     if not is_beyond_chance(passed, len(sample), _CHANCE) or passed < len(sample) / 3:
         return NO_LINKS
-    passes, own = (likeness.chances(pairs, sets) <= _CHANCE).float(), sets[pairs[:, 0]]
+    passes, own = (likeness.p_values(pairs, sets) <= _CHANCE).float(), sets[pairs[:, 0]]
     tried = own.bincount(minlength=len(sets))
     # The photos of one camera can stand out by their tone alone, and share nothing that they show.
     shapes = own.bincount(likeness.shape_similarities(pairs), len(sets))

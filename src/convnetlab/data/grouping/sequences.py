@@ -27,25 +27,25 @@ def links_by_name_order(names: Sequence[str], eligible: Tensor, likeness: Likene
 
 
 def links_by_time(times: Tensor, likeness: Likeness) -> Tensor:
-    """`times` are in seconds, or NaN."""
+    """Link alike images of a class that were taken moments apart. `times` are seconds or NaN."""
     order = times.argsort(stable=True)
     pairs = _successors(order[times[order].isfinite()], likeness.labels)
     return _alike(pairs[times[pairs].diff()[:, 0] <= _LONGEST_PAUSE], likeness)
 
 
 def _successors(order: Tensor, labels: Tensor) -> Tensor:
-    """Each row, paired with the next one of its class."""
+    """Pair each row with the next one of its class."""
     order = order[labels[order].argsort(stable=True)]
     pairs = torch.stack([order[:-1], order[1:]], 1)
     return pairs[labels[pairs].diff()[:, 0] == 0]
 
 
 def _alike(pairs: Tensor, likeness: Likeness) -> Tensor:
-    """The pairs that pass the mildest test at which luck explains few of those that pass."""
-    everyone = torch.arange(len(likeness.labels))
-    chances = likeness.chances(pairs[pairs[:, 0].argsort()[:_MOST_PAIRS]], everyone)
+    """Keep the pairs that pass the mildest test at which luck explains few of the passes."""
+    all_rows = torch.arange(len(likeness.labels))
+    p_values = likeness.p_values(pairs[pairs[:, 0].argsort()[:_MOST_PAIRS]], all_rows)
     for chance, share in _SHARES_NEEDED.items():
-        passed = int((chances <= chance).sum())
-        if passed >= share * len(chances) and is_beyond_chance(passed, len(chances), chance):
-            return pairs[likeness.chances(pairs, everyone) <= chance]
+        passed = int((p_values <= chance).sum())
+        if passed >= share * len(p_values) and is_beyond_chance(passed, len(p_values), chance):
+            return pairs[likeness.p_values(pairs, all_rows) <= chance]
     return NO_LINKS

@@ -1,4 +1,4 @@
-"""Small descriptions of images that resizing, compression and changes of brightness spare."""
+"""Sketches: small DCT descriptors that are robust to resizing, compression and brightness."""
 
 from math import cos, radians, sin
 
@@ -31,22 +31,22 @@ def miniatures(images: Tensor) -> Tensor:
 
 
 def sketch(images: Tensor, highest: int = COARSE, views: Tensor | None = None) -> Tensor:
-    """Unit vectors of cosine coefficients, (N, D); or (N, V, D), one for each of the `views`."""
-    waves = _waves(size_of(images), highest, IDENTITY[None] if views is None else views)
-    parts = (grey(part).flatten(1) @ waves.flatten(0, 1).T for part in images.split(1024))
-    found = torch.cat(list(parts)).unflatten(1, waves.shape[:2])
+    """Compute unit vectors of cosine coefficients: (N, D), or (N, V, D) for several `views`."""
+    basis = _cosine_basis(size_of(images), highest, IDENTITY[None] if views is None else views)
+    parts = (grey(part).flatten(1) @ basis.flatten(0, 1).T for part in images.split(1024))
+    found = torch.cat(list(parts)).unflatten(1, basis.shape[:2])
     return F.normalize(found[:, 0] if views is None else found, dim=-1, eps=_LEAST_CONTRAST)
 
 
 def stored_sketch(images: Tensor) -> Tensor:
-    """Fine sketches of miniatures, as int8. Those of images that are too small are zero."""
+    """Compute fine sketches of miniatures, as int8. Those of too small images are zero."""
     sketches = sketch(images, FINE) * (min(size_of(images)) >= SMALLEST_SIDE)
     scaled = F.normalize(sketches, p=torch.inf) * 127 * sketches.norm(dim=1, keepdim=True)
     return scaled.round().char()
 
 
 def turned(sketches: Tensor) -> Tensor:
-    """(N, 8, D): fine sketches as they are, and as they would be if turned and mirrored."""
+    """Expand fine sketches to those of all quarter turns and mirror images, (N, 8, D)."""
     down, across = _frequencies(FINE)
     transposed = torch.arange(len(down)) + across - down
     signs = torch.stack([(-1) ** power for power in (0 * down, across, down, down + across)])
@@ -54,19 +54,19 @@ def turned(sketches: Tensor) -> Tensor:
 
 
 def colour_sketch(images: Tensor) -> Tensor:
-    """The coarse sketches of the channels, joined into one unit vector."""
-    waves = _waves(size_of(images), COARSE, IDENTITY[None])[0]
-    parts = (part.flatten(2).float().contiguous() @ waves.T for part in images.split(1024))
+    """Join the coarse sketches of the channels into one unit vector."""
+    basis = _cosine_basis(size_of(images), COARSE, IDENTITY[None])[0]
+    parts = (part.flatten(2).float().contiguous() @ basis.T for part in images.split(1024))
     return F.normalize(torch.cat(list(parts)).flatten(1), eps=_LEAST_CONTRAST)
 
 
 def grey(images: Tensor) -> Tensor:
-    """The mean of the channels, which a change of hue alters less than it does luminance."""
+    """Average the channels. A change of hue alters their mean less than it does luminance."""
     return sum(images.split(1, 1), torch.zeros(1)) / images.shape[1]
 
 
 def view(zoom: float = 1, x: float = 0, y: float = 0, degrees: float = 0) -> Tensor:
-    """A window on an image, as the (2, 3) matrix that `affine_grid` takes."""
+    """Describe a window on an image by the (2, 3) matrix that `affine_grid` takes."""
     along, across = zoom * cos(radians(degrees)), zoom * sin(radians(degrees))
     return torch.tensor([[along, -across, x], [across, along, y]])
 
@@ -82,21 +82,21 @@ TURNS = torch.cat([TURNS, mirrored(TURNS)])
 
 
 def _frequencies(highest: int) -> Tensor:
-    """(2, D): those down and across, for each coefficient."""
+    """List each coefficient's vertical and horizontal frequency, (2, D)."""
     return torch.tensor(
         [(k, total - k) for total in range(1, highest + 1) for k in range(total + 1)]
     ).T
 
 
-def _waves(size: Size, highest: int, views: Tensor) -> Tensor:
-    """(V, D, pixels): the cosines of each view's window, as weights on the whole image."""
+def _cosine_basis(size: Size, highest: int, views: Tensor) -> Tensor:
+    """Build the cosine basis of each view's window, as weights on the image: (V, D, pixels)."""
     places = F.affine_grid(IDENTITY[None], [1, 1, *size], align_corners=False).flatten(0, 2)
     inside = (views[:, :, :2].inverse() @ (places.T - views[:, :, 2:])).flip(1)  # (V, y and x, P)
     window = ((1 - inside.abs()) * min(size) / 2 + 0.5).clamp(0, 1).prod(1, keepdim=True)
     window /= window.sum(2, keepdim=True)
     cosines = (torch.arange(highest + 1)[:, None] * (inside[:, :, None] + 1) * torch.pi / 2).cos()
     down, across = _frequencies(highest)
-    waves = cosines[:, 0, down] * cosines[:, 1, across]
-    waves -= (waves * window).sum(2, keepdim=True)
+    basis = cosines[:, 0, down] * cosines[:, 1, across]
+    basis -= (basis * window).sum(2, keepdim=True)
     # Photos are mostly low frequencies, in which unrelated ones often agree.
-    return waves * window * (down.square() + across.square()).pow(0.4)[:, None]
+    return basis * window * (down.square() + across.square()).pow(0.4)[:, None]

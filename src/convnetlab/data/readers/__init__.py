@@ -1,1 +1,1 @@
-"""From what a user points at to a `Listing` of examples. `sources.READERS` is the table."""
+"""Readers, which turn a data source into a `Listing`. `sources.READERS` lists them."""

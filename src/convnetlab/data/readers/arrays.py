@@ -1,4 +1,4 @@
-"""Arrays from Python and from .npz files."""
+"""The readers of arrays, from Python and from .npz files."""
 
 import re
 import zipfile
@@ -13,25 +13,21 @@ import torch
 from numpy.typing import NDArray
 
 from convnetlab.data.chunked import chunks, collect
-from convnetlab.data.decoding.outliers import trimmed_extrema
-from convnetlab.data.decoding.value_range import ValueRange, rounded_range, shared_range, to_bytes
 from convnetlab.data.readers.label_checks import MEASUREMENTS, SEVERAL_LABELS
 from convnetlab.data.readers.listing import Example, Listing, split_named
 from convnetlab.utils.device import free_host_bytes
 from convnetlab.utils.errors import InputError, some
-from convnetlab.utils.pixels import Size, resize
 from convnetlab.utils.text import clean_name
 
 _KEY_WORDS = {
     "images": {"x", "images", "image", "imgs", "data"},
     "labels": {"y", "labels", "label", "targets", "target"},
 }
-_UNIT: ValueRange = (0, 1)
-_BYTES: ValueRange = (0, 255)
 _CLASS_KEYS = ("classes", "class_names", "label_names", "target_names")
 
 
 def read_npz(path: Path) -> Listing:
+    """List the named arrays of an .npz file, without unpickling anything."""
     try:
         with np.load(path, allow_pickle=False) as archive:
             unpacked = sum(member.file_size for member in archive.zip.infolist())
@@ -59,7 +55,7 @@ def read_npz(path: Path) -> Listing:
 
 
 def read_named_arrays(arrays: Mapping[str, Any]) -> Listing:
-    """Arrays named like `images` and `labels`, `x_train` and `y_train`, or `test_images`."""
+    """List arrays named like `images` and `labels`, `x_train` and `y_train`, or `test_images`."""
     parts: dict[str | None, dict[str, Any]] = {}
     for key, array in arrays.items():
         words = re.split(r"[_ -]", key.lower())
@@ -80,7 +76,7 @@ def read_named_arrays(arrays: Mapping[str, Any]) -> Listing:
 
 
 def list_arrays(parts: Mapping[Any, tuple[Any, Any]], classes: Sequence[str] = ()) -> Listing:
-    """Images and labels by split (or by None). Numeric labels are positions in any `classes`."""
+    """List (images, labels) pairs, keyed by split or None. Numeric labels index any `classes`."""
     examples, blocks = [], []
     for split, (images, labels) in parts.items():
         block, texts = as_image_array(images), _label_texts(labels, classes)
@@ -99,7 +95,7 @@ def list_arrays(parts: Mapping[Any, tuple[Any, Any]], classes: Sequence[str] = (
 
 
 def as_image_array(images: Any) -> NDArray[Any]:
-    """(N, H, W, C) from (N, H, W), (N, C, H, W) or (N, H, W, C)."""
+    """Convert (N, H, W), (N, C, H, W) or (N, H, W, C) to an array (N, H, W, C)."""
     array = _as_array(images)
     if array.ndim == 3:
         array = array[..., None]
@@ -113,55 +109,6 @@ def as_image_array(images: Any) -> NDArray[Any]:
     if array.size == 0:
         raise InputError("The array of images is empty.")
     return array
-
-
-def value_range_of(array: NDArray[Any], rows: Sequence[int] | NDArray[Any]) -> ValueRange:
-    """The values of black and white that suit these images, short of a few odd ones."""
-    if array.dtype == np.uint8:
-        return _BYTES
-    lows, highs = _extrema(array)
-    low, high = trimmed_extrema(lows[rows], highs[rows])
-    usual = _usual_range(low, high, least_white=32)
-    return usual or rounded_range(low, high, integers=array.dtype.kind != "f")
-
-
-def array_to_bytes(
-    array: NDArray[Any], value_range: ValueRange | None, size: Size | None = None, *, adapt: bool
-) -> tuple[torch.Tensor, ValueRange | None]:
-    """uint8 (N, C, H, W), and the range for a model to keep: None for 0-1 and 0-255.
-
-    With `adapt`, these are a model's own images, and by default all of them settle its range.
-    """
-    scale = _BYTES
-    if adapt and not value_range:
-        value_range = value_range_of(array, range(len(array)))
-    if array.dtype != np.uint8:
-        lows, highs = _extrema(array)
-        low, high = float(lows.min()), float(highs.max())
-        own = _usual_range(low, high) or shared_range(low, high, integers=array.dtype.kind != "f")
-        scale = value_range or own
-
-    def convert(part: NDArray[Any]) -> torch.Tensor:
-        part = part if part.dtype == np.uint8 else to_bytes(part, scale)
-        images = torch.from_numpy(np.array(part, order="C")).permute(0, 3, 1, 2)
-        return resize(images, size) if size else images
-
-    is_usual = scale in {_UNIT, _BYTES}
-    return collect(map(convert, chunks(array)), len(array)), None if is_usual else scale
-
-
-def _extrema(array: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The least and the greatest value of each image."""
-    lows, highs = array.min((1, 2, 3)), array.max((1, 2, 3))
-    if not np.isfinite([lows, highs]).all():
-        raise InputError("The images hold NaN or infinite values. Replace them first.")
-    return lows, highs
-
-
-def _usual_range(low: float, high: float, least_white: float = 0) -> ValueRange | None:
-    if -0.1 * high <= low and high <= 1.1:  # resampling overshoots a little
-        return _UNIT
-    return _BYTES if low >= 0 and least_white <= high <= 255 else None
 
 
 def _label_texts(labels: Any, classes: Sequence[str] = ()) -> list[str]:

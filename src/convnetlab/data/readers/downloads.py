@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Download:
+    """The location, files and checksums of a named data set."""
+
     base_url: str
     files: dict[str, str]
     """Each file's name and the MD5 checksum that is published for it."""
@@ -87,7 +89,7 @@ NAMES = ("digits", *DOWNLOADS)
 
 
 def read_digits() -> Listing:
-    """The 1,797 handwritten digits that come with scikit-learn."""
+    """Read the 1,797 handwritten digits that come with scikit-learn."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -95,7 +97,7 @@ def read_digits() -> Listing:
 
 
 def fetch(name: str, progress: ProgressCallback = None) -> Path:
-    """The folder that holds a named data set, after downloading whatever it lacks."""
+    """Download any missing files of a named data set, and return its folder."""
     download, folder = DOWNLOADS[name], cache_folder() / "datasets" / name
     unpacked = folder / download.unpacks_to
     if download.unpacks_to and unpacked.is_dir():

@@ -1,4 +1,4 @@
-"""Finding the files that a table's cells mean, though folder, suffix or case may be left loose."""
+"""Matching a table's cells to files, even if a cell omits folder or suffix or differs in case."""
 
 import os
 import re
@@ -18,6 +18,8 @@ Parts = tuple[str, ...]
 
 
 class Cell(NamedTuple):
+    """A table's file cell, with its row's label and its location for messages."""
+
     text: str
     label: str
     where: str
@@ -35,30 +37,34 @@ class _Match(NamedTuple):
     """Whether that is a full path, which holds on this machine."""
 
 
-class Found(NamedTuple):
+class FileMatch(NamedTuple):
+    """The file that a cell refers to, or None if it is missing."""
+
     path: Path | None
     namesake: Path | None = None
     """A file that has the missing one's name, but does not lie where the other rows' files do."""
 
 
-def find_files(folder: Path, cells: Sequence[Cell]) -> list[Found]:
-    """The file of each cell, unless it is missing.
+def find_files(folder: Path, cells: Sequence[Cell]) -> list[FileMatch]:
+    """Find the file of each cell, unless it is missing.
 
     Another file may have a missing one's name, so a loose match must fit with the other rows'.
     """
     index = _Index(folder)
     possible = [index.match(cell.text) for cell in cells]
-    matches = _whole_where_most_are(_same_root(possible))
-    paths = [_only(m.paths, cell, folder) for cell, m in zip(cells, matches, strict=True)]
+    matches = _drop_partial_matches(_drop_other_roots(possible))
+    paths = [_single_file(m.paths, cell, folder) for cell, m in zip(cells, matches, strict=True)]
     rows = zip(cells, matches, paths, strict=True)
     strays = index.strays({path: cell.label for cell, m, path in rows if path and not m.is_whole})
     return [
-        Found(path) if path and path not in strays else Found(None, next(iter(match.paths), None))
+        FileMatch(path)
+        if path and path not in strays
+        else FileMatch(None, next(iter(match.paths), None))
         for path, match in zip(paths, possible, strict=True)
     ]
 
 
-def _only(paths: list[Path], cell: Cell, folder: Path) -> Path | None:
+def _single_file(paths: list[Path], cell: Cell, folder: Path) -> Path | None:
     if len(paths) > 1:
         masks = find_masks(paths)
         paths = [path for path in paths if path not in masks]
@@ -70,8 +76,11 @@ def _only(paths: list[Path], cell: Cell, folder: Path) -> Path | None:
     return paths[0] if paths else None
 
 
-def _same_root(matches: list[_Match]) -> list[_Match]:
-    """If /old/cat/1.png is cat/1.png here, /old/cat/2.png is not any 2.png."""
+def _drop_other_roots(matches: list[_Match]) -> list[_Match]:
+    """Drop the matches that strip more from a full path than other rows' matches do.
+
+    If /old/cat/1.png is cat/1.png here, /old/cat/2.png is not any 2.png.
+    """
     roots = {match.dropped for match in matches if match.paths and match.dropped}
     # Nor is it if the other files lie just where their full paths say.
     in_place = sum(match.is_in_place for match in matches)
@@ -85,8 +94,11 @@ def _same_root(matches: list[_Match]) -> list[_Match]:
     ]
 
 
-def _whole_where_most_are(matches: list[_Match]) -> list[_Match]:
-    """If cat/1.png lies just there, cat/2.png is not backup/cat/2.png."""
+def _drop_partial_matches(matches: list[_Match]) -> list[_Match]:
+    """Drop the partial matches where most similar cells give a file's whole path.
+
+    If cat/1.png lies just there, cat/2.png is not backup/cat/2.png.
+    """
 
     def kind(match: _Match) -> tuple[bool, Parts]:
         return bool(match.folder), match.dropped
@@ -119,20 +131,23 @@ class _Index:
         return _Match([], parts[:-1])
 
     def strays(self, labels: dict[Path, str]) -> set[Path]:
-        """Of loosely matched files, the few that lie in a folder unlike those of all the others."""
+        """Find the few loosely matched files whose folder is unlike those of all the others."""
         if not labels:
             return set()
         used, sizes = (Counter(path.parent for path in paths) for paths in (labels, self._images))
         places = Counter((path.parent, label) for path, label in labels.items())
-        homes = {
+        class_places = {
             (folder, label)
             for folder, label in places
             if clean_label(label).casefold() in _parts(name_below(self.folder, folder))
         }
-        class_folders, housed = {folder for folder, _ in homes}, {label for _, label in homes}
+        class_folders, labels_with_folder = (
+            {folder for folder, _ in class_places},
+            {label for _, label in class_places},
+        )
         others = [path for path in labels if path.parent not in class_folders]
         usual = {label: folder for (folder, label), _ in reversed(places.most_common())}
-        outside_class_folders = {path for path in others if labels[path] in housed}
+        outside_class_folders = {path for path in others if labels[path] in labels_with_folder}
         among_unlisted = {path for path in others if 4 * used[path.parent] <= sizes[path.parent]}
         apart = {
             path
@@ -151,11 +166,11 @@ class _Index:
 
     @cached_property
     def _images(self) -> list[Path]:
-        return scan(self.folder, with_own_pictures=True).images
+        return scan(self.folder, with_output_images=True).images
 
     @cached_property
     def _by_tail(self) -> dict[Parts, list[Path]]:
-        """By each end of a path, with and without its suffix. A whole path starts with ''."""
+        """The images by each tail of their path, with and without suffix. '' marks the root."""
         index = defaultdict(list)
         for path in self._images:
             *folders, name = "", *_parts(name_below(self.folder, path))

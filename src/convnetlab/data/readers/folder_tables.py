@@ -1,4 +1,4 @@
-"""A folder of images with the tables that lie in it, which may give labels or groups."""
+"""The reader of a folder of images and of its tables, which may give labels or groups."""
 
 import logging
 from collections import Counter
@@ -15,7 +15,6 @@ from convnetlab.data.readers.masks import find_masks
 from convnetlab.data.readers.spreadsheets import UnreadableTableError
 from convnetlab.data.readers.tables import NoLabelsError, read_groups, read_table
 from convnetlab.utils.errors import InputError, some
-from convnetlab.utils.terminal import quiet
 from convnetlab.utils.text import clean_label
 
 logger = logging.getLogger(__name__)
@@ -26,7 +25,7 @@ _MOST_TABLES_A_FOLDER = 20  # more are each about one image
 def read_folder(
     folder: Path, columns: Mapping[str, str], known_classes: tuple[str, ...]
 ) -> Listing:
-    """Labels come from a table at the top, or else from class folders; groups from any table."""
+    """List a folder. Labels come from a top table, or else class folders; groups from any table."""
     contents, tables, unlabelled = scan(folder), {}, {}
     for path in (path for path in contents.tables if path.parent == folder):
         try:
@@ -41,7 +40,7 @@ def read_folder(
     if tables:
         [(path, listing)] = tables.items()
         by_folder = {} if named else _by_folder(folder, contents, known_classes)
-        listing = _with_unlisted(_agreeing(listing, by_folder, path), contents, path)
+        listing = _with_unlisted(_reconcile_with_folders(listing, by_folder, path), contents, path)
     elif columns.keys() - {"file", "group"}:
         raise no_such_table
     elif unlabelled and not _by_folder(folder, contents, known_classes):
@@ -58,17 +57,21 @@ def read_folder(
     return listing
 
 
-def _by_folder(folder: Path, contents: Contents, known: tuple[str, ...]) -> dict[Path, Example]:
-    """The examples of the class folders. Empty unless those name two classes or more."""
-    with suppress(InputError), quiet():
-        listing = read_class_folders(folder, contents, known)
+def _by_folder(
+    folder: Path, contents: Contents, known_classes: tuple[str, ...]
+) -> dict[Path, Example]:
+    """List the class folders' examples by path, or none if there are fewer than two classes."""
+    with suppress(InputError):
+        listing = read_class_folders(folder, contents, known_classes, warn=False)
         if len({example.label for example in listing.examples}) > 1:
             return _by_path(listing)
     return {}
 
 
-def _agreeing(listing: Listing, by_folder: dict[Path, Example], table: Path) -> Listing:
-    """The table's listing, with the split of the class folders, which must have the same labels."""
+def _reconcile_with_folders(
+    listing: Listing, by_folder: dict[Path, Example], table: Path
+) -> Listing:
+    """Check that table and class folders agree on labels, and add the folders' splits if needed."""
     if not by_folder:
         return listing
     by_table = _by_path(listing)
@@ -85,12 +88,12 @@ def _agreeing(listing: Listing, by_folder: dict[Path, Example], table: Path) -> 
 
 
 def _with_unlisted(listing: Listing, contents: Contents, table: Path) -> Listing:
-    """Count the folder's files that the table does not list."""
+    """Add the folder's files that the table does not list to `skipped`."""
     listed, blank = _by_path(listing), {Path(name).stem for name in listing.skipped}
     unlisted = [path for path in contents.images if path not in listed]
     masks = find_masks(contents.images) if unlisted else {}
     reasons = {p: f"it is not in {table.name}" for p in unlisted if p.stem not in blank}
-    reasons |= masks | contents.passed_over
+    reasons |= masks | contents.skipped
     skipped = {name_below(table.parent, p): why for p, why in reasons.items() if p not in listed}
     return replace(listing, skipped=listing.skipped | skipped)
 
@@ -98,13 +101,15 @@ def _with_unlisted(listing: Listing, contents: Contents, table: Path) -> Listing
 def _with_groups(
     listing: Listing, tables: list[Path], columns: Mapping[str, str]
 ) -> tuple[Listing, set[Path]]:
-    """Give groups to a listing that has none. Also returns the tables that they came from."""
+    """Add groups to a listing that has none. Also return the tables that they came from."""
     if not tables or any(example.group for example in listing.examples):
         return listing, set()
-    by_path, crowds = _by_path(listing), Counter(path.parent for path in tables)
+    by_path, tables_per_folder = _by_path(listing), Counter(path.parent for path in tables)
     roles = {role: heading for role, heading in columns.items() if role in {"file", "group"}}
     groups, lines, used = dict[Path, str](), dict[str, str](), set()
-    for table in (table for table in tables if crowds[table.parent] <= _MOST_TABLES_A_FOLDER):
+    for table in (
+        table for table in tables if tables_per_folder[table.parent] <= _MOST_TABLES_A_FOLDER
+    ):
         for path, (group, line) in _groups_in(table, roles).items():
             if path in by_path:
                 if groups.setdefault(path, group) != group:

@@ -69,7 +69,7 @@ def _are_measurements(counts: Counter[str], heading: str) -> bool:
 
 
 def _lists(labels: Collection[str]) -> list[str]:
-    """The labels that list others, if that is the rule among those with a separator."""
+    """Find the labels that are lists of labels, if most of those with a separator are."""
     for separator in (_LIST_SEPARATOR, *_WORD_SEPARATORS):
         parts = {label: _parts(label, separator) for label in labels}
         lists = [label for label in labels if len(parts[label]) > 1]

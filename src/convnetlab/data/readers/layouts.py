@@ -26,6 +26,7 @@ _SVHN_VALIDATION = {"train": 400, "extra": 200}  # images a class, as in Sermane
 
 
 def read_cifar(folder: Path) -> Listing | None:
+    """Read the binary version of CIFAR-10 or CIFAR-100."""
     if (folder / "batches.meta.txt").exists() or any(folder.glob("data_batch_*.bin")):
         train = [f"data_batch_{number}.bin" for number in range(1, 6)]
         files, names, label_bytes = {"train": train, "test": ["test_batch.bin"]}, "batches.meta", 1
@@ -57,6 +58,7 @@ def read_cifar(folder: Path) -> Listing | None:
 
 
 def read_svhn(folder: Path) -> Listing | None:
+    """Read SVHN's .mat files. If `extra` is among them, hold out a validation set."""
     files = {part: folder / f"{part}_32x32.mat" for part in ("train", "test", "extra")}
     parts = {part: read_mat(path) for part, path in files.items() if path.exists()}
     if not parts:
@@ -76,7 +78,7 @@ def read_svhn(folder: Path) -> Listing | None:
 
 
 def read_mat(path: Path) -> Pair:
-    """SVHN's layout: X is (H, W, C, N), and in y the label 10 stands for the digit 0."""
+    """Read a .mat file in SVHN's layout: X is (H, W, C, N), and in y 10 means the digit 0."""
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 
@@ -90,6 +92,7 @@ def read_mat(path: Path) -> Pair:
 
 
 def read_idx(folder: Path) -> Listing | None:
+    """Read IDX files, such as MNIST's."""
     parts: dict[str, Pair] = {}
     sources: dict[str, str] = {}
     for path in entries(folder):
@@ -117,7 +120,7 @@ def _idx_array(path: Path) -> NDArray[np.uint8]:
 
 
 def read_tiny_imagenet(folder: Path) -> Listing | None:
-    """Its `test` folder has no labels, so its `val` folder is the test set."""
+    """Read Tiny ImageNet, with `val` as the test set, since `test` has no labels."""
     annotations = folder / "val" / "val_annotations.txt"
     if not (annotations.exists() and (folder / "wnids.txt").exists()):
         return None

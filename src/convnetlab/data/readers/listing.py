@@ -19,6 +19,8 @@ _SPLIT_NAME = re.compile(r"(?:[a-z]+[ _-])??({})(?:[ _-]?(?:set|data|images|imgs
 
 
 class Example(NamedTuple):
+    """One image's name and label, and any split and group that the source gives it."""
+
     name: str
     label: str
     split: str | None = None
@@ -29,6 +31,8 @@ class Example(NamedTuple):
 
 @dataclass(frozen=True)
 class Listing:
+    """The examples of a source, with their undecoded images."""
+
     examples: Sequence[Example]
     images: Sequence[Path] | NDArray[Any]
     """One file for each example, or an array (N, H, W, C)."""
@@ -40,7 +44,7 @@ class Listing:
 
 
 def split_named(word: str) -> str | None:
-    """The split that a name such as `Training`, `valid` or `test_set` stands for."""
+    """Return the split that a name such as `Training`, `valid` or `test_set` stands for."""
     for split, words in _SPLIT_WORDS.items():
         if re.fullmatch(_SPLIT_NAME.pattern.format("|".join(words)), word.strip().lower()):
             return split
@@ -48,7 +52,7 @@ def split_named(word: str) -> str | None:
 
 
 def name_below(folder: Path, path: Path) -> str:
-    """What a file is called in a data set: its path from the folder, if it lies there."""
+    """Return a file's name in a data set: its path relative to the folder, if it lies there."""
     depth = len(folder.parts)  # Path.relative_to takes a tenth as long as decoding a small image
     is_below = path.parts[:depth] == folder.parts and path.is_absolute() == folder.is_absolute()
     return clean_name("/".join(path.parts[depth:]) if is_below else path.as_posix())

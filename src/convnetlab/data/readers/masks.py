@@ -35,7 +35,7 @@ class _Sample(NamedTuple):
 
 
 def find_masks(paths: Sequence[Path]) -> dict[Path, str]:
-    """The masks among these files, each with the reason to leave it out."""
+    """Find the segmentation masks among these files, each with the reason to leave it out."""
     masks, undecided = dict[Path, str](), []
     votes = Counter[tuple[Path, bool]]()
     for path, photos, is_named in _candidates(paths):
@@ -58,14 +58,14 @@ def find_masks(paths: Sequence[Path]) -> dict[Path, str]:
 
 
 def _candidates(paths: Sequence[Path]) -> Iterator[tuple[Path, list[Path], bool]]:
-    """Files that may be masks, the photos that they may belong to, and whether a name says so."""
+    """Yield each possible mask, the photos it may belong to, and whether it is named as a mask."""
     by_stem = defaultdict[tuple[str, str], list[Path]](list)
     for path in paths:
         folder, _, name = str(path).rpartition(os.sep)
         by_stem[folder, name.rpartition(".")[0].lower()].append(path)
-    for twins in (twins for twins in by_stem.values() if len(twins) > 1):
-        for path in (path for path in twins if path.suffix.lower() not in _LOSSY):
-            yield path, [twin for twin in twins if twin != path], False
+    for same_stem in (same_stem for same_stem in by_stem.values() if len(same_stem) > 1):
+        for path in (path for path in same_stem if path.suffix.lower() not in _LOSSY):
+            yield path, [other for other in same_stem if other != path], False
 
     # A mask's path speaks of masks more often than its photo's. Both may lie in "segmentation".
     of_folder = cache(
@@ -84,9 +84,9 @@ def _candidates(paths: Sequence[Path]) -> Iterator[tuple[Path, list[Path], bool]
     named = [key for key, count in mentions.items() if count > fewest]
     wanted = {core(stem) for _, stem in named}
     below = defaultdict[tuple[Path, str, int], list[Path]](list)
-    for key, twins in by_stem.items() if named else ():
-        for above in twins[0].parents if (stem := core(key[1])) in wanted else ():
-            below[above, stem, mentions[key]] += twins
+    for key, same_stem in by_stem.items() if named else ():
+        for above in same_stem[0].parents if (stem := core(key[1])) in wanted else ():
+            below[above, stem, mentions[key]] += same_stem
     for key in named:
         for path in by_stem[key]:
             places = product(path.parents, [core(key[1])], range(fewest, mentions[key]))
@@ -122,18 +122,18 @@ def _sample(path: Path) -> _Sample | None:
 
 
 def _is_flat(values: NDArray[Any]) -> bool:
-    """Whether it consists of areas of one level each."""
+    """Test whether the image consists of areas of one level each."""
     alike = np.mean(values[:, 1:] == values[:, :-1]) if values.shape[1] > 1 else 0
     return bool(alike >= 0.85 or (alike >= 0.4 and _share_of_commonest(values) >= 0.95))
 
 
 def _is_black_and_white(values: NDArray[Any]) -> bool:
-    """True of a mask that was saved as JPEG, too."""
+    """Test whether nearly all pixels are near black or white, as even in a JPEG of a mask."""
     return bool(np.mean((values < 24) | (values > 231)) >= 0.9)
 
 
 def _is_cut_out(values: NDArray[Any]) -> bool:
-    """Whether it is flat only because a photo of something small has a blank background."""
+    """Test whether the image is flat only because it shows a small subject on a blank ground."""
     subject = values != np.median(values)
     edges = subject[:, 1:] & (values[:, 1:] != values[:, :-1])
     is_textured = subject.mean() > 0.03 and edges.sum() > 0.6 * subject.sum()

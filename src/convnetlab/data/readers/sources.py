@@ -1,4 +1,4 @@
-"""Choosing the reader for whatever the user points at."""
+"""The table of readers, and the choice of one for a data source."""
 
 import os
 import shlex
@@ -31,7 +31,7 @@ Columns = Mapping[str, str] | None
 
 
 class ReadContext(NamedTuple):
-    """What a reader may need beside its source."""
+    """The options that a reader may need beside its source."""
 
     columns: Columns = None
     known_classes: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class ReadContext(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """One kind of source. Both functions get a `Path` for a path, and else the object itself."""
+    """A reader of one kind of source. Its functions get a `Path` for a path, or else the object."""
 
     accepts: Callable[[Any], bool]
     read: Callable[[Any, ReadContext], Listing]

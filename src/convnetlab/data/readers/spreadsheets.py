@@ -23,8 +23,8 @@ class UnreadableTableError(InputError):
     """The file cannot be taken apart into rows and cells."""
 
 
-def readings(table: Path, most_rows: int) -> Iterator[tuple[str, Lines]]:
-    """The file, cut at each of the usual delimiters in turn."""
+def read_delimited(table: Path, most_rows: int) -> Iterator[tuple[str, Lines]]:
+    """Parse a text file with each of the usual delimiters in turn."""
     too_long = UnreadableTableError(
         f"{table} is past the limit of {most_rows:,} rows. Split it up."
     )
@@ -47,8 +47,8 @@ def readings(table: Path, most_rows: int) -> Iterator[tuple[str, Lines]]:
     return ((delimiter, lines(delimiter)) for delimiter in _DELIMITERS)
 
 
-def sheets(table: Path) -> Iterator[tuple[str, Lines]]:
-    """The visible sheets of an .xlsx file."""
+def read_sheets(table: Path) -> Iterator[tuple[str, Lines]]:
+    """Read the visible sheets of an .xlsx file."""
     import openpyxl
 
     try:
@@ -71,7 +71,7 @@ def sheets(table: Path) -> Iterator[tuple[str, Lines]]:
 
 def _grid(sheet: Any) -> list[list[str]]:
     sheet.reset_dimensions()  # some programs record a wrong extent
-    rows = [[_shown(cell) for cell in row[:_WIDEST_SHEET]] for row in sheet.iter_rows()]
+    rows = [[_cell_text(cell) for cell in row[:_WIDEST_SHEET]] for row in sheet.iter_rows()]
     for row in rows:
         while row and not row[-1]:
             row.pop()
@@ -86,7 +86,7 @@ def _grid(sheet: Any) -> list[list[str]]:
 
 
 def _merged_ranges(sheet: Any) -> Iterator[tuple[int, int, int, int]]:
-    """Read from the sheet's XML: openpyxl gives them only with all cells in memory."""
+    """Read the merged ranges from the XML: openpyxl gives them only with all cells in memory."""
     from openpyxl.utils import range_boundaries
     from openpyxl.xml.functions import iterparse
 
@@ -97,8 +97,8 @@ def _merged_ranges(sheet: Any) -> Iterator[tuple[int, int, int, int]]:
             element.clear()
 
 
-def _shown(cell: Any) -> str:
-    """As the sheet shows it: 7 in the format 000 is 007."""
+def _cell_text(cell: Any) -> str:
+    """Format a cell as the sheet shows it: 7 in the format 000 is 007."""
     value = cell.value
     if isinstance(value, bool):
         return str(value).upper()

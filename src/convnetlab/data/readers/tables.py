@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 
-from convnetlab.data.readers.file_finder import Cell, Found, find_files
+from convnetlab.data.readers.file_finder import Cell, FileMatch, find_files
 from convnetlab.data.readers.group_cells import check_blank_groups
 from convnetlab.data.readers.label_checks import SEVERAL_LABELS
 from convnetlab.data.readers.listing import Example, Listing, name_below, split_named
 from convnetlab.data.readers.masks import find_masks
-from convnetlab.data.readers.spreadsheets import readings, sheets
+from convnetlab.data.readers.spreadsheets import read_delimited, read_sheets
 from convnetlab.utils.errors import InputError, some, unknown
 from convnetlab.utils.text import clean_label, clean_name
 
@@ -35,9 +35,10 @@ class NoLabelsError(InputError):
 
 
 def read_table(table: Path, columns: Mapping[str, str] | None = None) -> Listing:
-    """`columns` maps a role (`file`, `label`, `split`, `group`) to its heading, or to '' for none.
+    """List the examples in a table of labels.
 
-    The role `class` is `label`, for a column whose cells are classes whatever they look like.
+    `columns` maps a role (`file`, `label`, `split`, `group`) to its heading, or to '' for none. The
+    role `class` is `label`, for a column whose cells are classes whatever they look like.
     """
     roles = dict(columns or {})
     if are_classes := "class" in roles:
@@ -73,7 +74,7 @@ def read_table(table: Path, columns: Mapping[str, str] | None = None) -> Listing
 
 
 def read_groups(table: Path, columns: Mapping[str, str]) -> dict[Path, tuple[str, str]]:
-    """For each file that a table lists, its group and its line. The table needs no labels."""
+    """Map each file that a table lists to its group and its line. The table needs no labels."""
     rows, _ = _rows(table, columns, "group")
     groups: dict[Path, tuple[str, str]] = {}
     for (line, cells), (path, _) in zip(rows, _files(table, rows), strict=True):
@@ -85,7 +86,7 @@ def read_groups(table: Path, columns: Mapping[str, str]) -> dict[Path, tuple[str
     return groups
 
 
-def _files(table: Path, rows: Rows) -> list[Found]:
+def _files(table: Path, rows: Rows) -> list[FileMatch]:
     cells = [Cell(c["file"], c.get("label", ""), f"{table.name}, line {line}") for line, c in rows]
     return find_files(table.parent, cells)
 
@@ -101,11 +102,11 @@ def _check_repeat(first: Example, again: Example, who: str) -> None:
 
 
 def _rows(table: Path, columns: Mapping[str, str], needed: str) -> tuple[Rows, dict[str, str]]:
-    """The rows below a header that has the files and the `needed` role, and each role's heading."""
-    if strangers := columns.keys() - _HEADINGS.keys():
-        raise unknown("column role", min(strangers), [*_HEADINGS, "class"])
+    """Read the rows below a header with the `file` and `needed` roles, and each role's heading."""
+    if unknown_roles := columns.keys() - _HEADINGS.keys():
+        raise unknown("column role", min(unknown_roles), [*_HEADINGS, "class"])
     is_workbook, found, start = table.suffix.lower() == ".xlsx", dict[str, Rows](), ""
-    for name, lines in sheets(table) if is_workbook else readings(table, MAX_ROWS):
+    for name, lines in read_sheets(table) if is_workbook else read_delimited(table, MAX_ROWS):
         for _, header in islice(lines, _TITLE_ROWS):
             start = start or ",".join(header).strip(", ")
             if places := _find_columns(header, columns, needed):
@@ -116,7 +117,11 @@ def _rows(table: Path, columns: Mapping[str, str], needed: str) -> tuple[Rows, d
                     if any(map(str.strip, row)) and row != header
                 ]
                 if "split" in places:
-                    _read_splits(found[name], _plain(header[places["split"]]), "split" in columns)
+                    _read_splits(
+                        found[name],
+                        _normalised_heading(header[places["split"]]),
+                        "split" in columns,
+                    )
                 break
         if found and not is_workbook:
             break
@@ -144,13 +149,15 @@ def _rows(table: Path, columns: Mapping[str, str], needed: str) -> tuple[Rows, d
 def _find_columns(
     header: list[str], columns: Mapping[str, str], needed: str
 ) -> dict[str, int] | None:
-    headings = [_plain(cell) for cell in header]
+    headings = [_normalised_heading(cell) for cell in header]
     places: dict[str, int] = {}
     unwanted = {role for role, heading in columns.items() if not heading}
     for role in sorted(_HEADINGS, key=lambda role: role not in columns):
         if role in unwanted:
             continue
-        wanted = [_plain(columns[role])] if role in columns else _HEADINGS[role].split()
+        wanted = (
+            [_normalised_heading(columns[role])] if role in columns else _HEADINGS[role].split()
+        )
         matches = [headings.index(heading) for heading in wanted if heading in headings]
         if free := [place for place in matches if place not in places.values()]:
             places[role] = free[0]
@@ -172,12 +179,12 @@ def _cells(row: list[str], places: dict[str, int], width: int, where: str) -> di
     return cells | tidied | {"file": cells["file"].replace("\\", "/")}
 
 
-def _plain(heading: str) -> str:
+def _normalised_heading(heading: str) -> str:
     return re.sub(r"[\W_]", "", clean_name(heading).casefold())
 
 
 def _read_splits(rows: Rows, heading: str, is_named: bool) -> None:
-    """Spell out `is_valid`, and pass over a `dataset` column that is about something else."""
+    """Turn `is_valid` flags into splits, and drop a `dataset` column that holds no splits."""
     flags = (
         {"true": "val", "1": "val", "false": "train", "0": "train"} if heading == "isvalid" else {}
     )
