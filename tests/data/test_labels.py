@@ -139,7 +139,7 @@ def test_a_models_classes_may_hold_invisible_characters(stored_run, write_folder
     wanted = cnl.evaluate(model, root)["accuracy"]
     for old, new in zip(model.classes, folders, strict=True):
         shutil.move(root / old, root / new)
-    model.classes = tuple(stored)
+    model.task = type(model.task)(tuple(stored))
     assert cnl.evaluate(model, root)["accuracy"] == wanted > 0.8
 
 
