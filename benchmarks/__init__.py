@@ -1,5 +1,5 @@
 """convnetlab beside its peers, timed in one run."""
 
-from convnetlab.cli import tune_memory
+from convnetlab.utils.memory import tune_memory
 
 tune_memory()  # as the command line does; the peers in this process gain from it too

@@ -30,7 +30,7 @@ def gpu_rows(data: Path) -> Iterator[Row]:
         yield against_fastai("`fit flowers/`", data / "flowers", model, "2×", "cuda")
     yield Row("`fit svhn/`", scored(fit(data / "svhn", device="cuda")), "", "", "")
     study = command("study", "regularisers", data / "svhn", "--device", "cuda", "--json")
-    runs = study.result["seeds"] * len(study.result["variants"])
+    runs = sum(len(variant["accuracies"]) for variant in study.result["variants"])
     yield Row("`study regularisers svhn/`", f"{runs} runs in {study}", "", "", "")
 
 

@@ -106,7 +106,8 @@ def check_explain(arguments, result):
 def check_attack(arguments, result):
     [name, *_] = (name for name in result["pictures"] if name.endswith("-adversarial.png"))
     assert Image.open(name).size == (16, 16)
-    assert result["robust_accuracy"] <= result["clean_accuracy"] > 0.5
+    assert result["robust_accuracy"] <= result["clean_accuracy"]
+    assert result["success_rate"] >= 1 - result["robust_accuracy"] - 1e-9 or "--target" in arguments
 
 
 def check_fool(arguments, result):

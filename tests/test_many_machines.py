@@ -15,6 +15,7 @@ from distributed import Client
 
 import convnetlab as cnl
 from convnetlab.studies import workers
+from convnetlab.utils.device import Hardware
 
 LOOPBACK = "127.0.0.1"
 # torchrun's own store would listen on every interface. It shares one that is open already.
@@ -169,4 +170,15 @@ def test_from_python_every_rank_gets_the_same_runs_and_errors(photos):
         [line.split()[0] for line in said[2:]]
         == sorted(p.name for p in Path("runs").iterdir())
         == ["photos", "photos-2"]
+    )
+
+
+@pytest.mark.parametrize(("seconds", "workers_wanted"), [([1, 2], 0), ([5, 9], 3), ([5, 900], 0)])
+def test_only_many_short_runs_get_a_process_for_each_core(
+    data, seconds, workers_wanted, monkeypatch
+):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 8)
+    monkeypatch.setattr(workers, "free_host_bytes", lambda: 7 * 10**9)
+    assert (
+        workers.worker_devices(Hardware.choose("cpu"), data, seconds, 4) == ["cpu"] * workers_wanted
     )

@@ -28,7 +28,7 @@ STATEFUL = [
 DYING = """
 import itertools, os, signal, sys
 from convnetlab.cli import main
-from convnetlab.train import checkpoint
+from convnetlab.training import checkpoint
 
 checkpoint.SECONDS_BETWEEN = checkpoint.TIMES_THE_COST = 0
 renames, fatal, replace = itertools.count(1), int(sys.argv.pop(1)), os.replace
@@ -71,9 +71,9 @@ def test_training_goes_on_to_the_same_weights(hard_data, tiny, failing, capsys, 
     recipe = cnl.Recipe(**{k: v for k, v in (tiny | changes).items() if v is not None})
     wanted = cnl.fit(hard_data, recipe)
     for fatal, error in [
-        (3, KeyboardInterrupt()),
-        (4, OSError(errno.ENOSPC, "full")),
-        (2, OSError()),
+        (4, KeyboardInterrupt()),
+        (5, OSError(errno.ENOSPC, "full")),
+        (3, OSError()),
     ]:
         failing("fsync", fatal, error)
         with pytest.raises(type(error)):
@@ -149,7 +149,7 @@ def test_the_choice_of_a_model_goes_on_too(stripes, failing, monkeypatch, capsys
     data = cnl.load_data(stripes(12, side=20, noise=600))
     wanted = cnl.fit(data)
     assert any("fastnet" in attempt.name for attempt in wanted.record.tried)
-    failing("fsync", 12, KeyboardInterrupt())  # in the second fold
+    failing("fsync", 13, KeyboardInterrupt())  # in the second fold
     with pytest.raises(KeyboardInterrupt):
         cnl.fit(data, out="run")
     run = cnl.fit(data, out="run", report=False)

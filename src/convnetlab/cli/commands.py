@@ -1,5 +1,6 @@
 """The commands."""
 
+import shlex
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -162,7 +163,7 @@ def evaluate(
     output.show(metrics, output.scores_text(metrics), as_json=as_json)
 
 
-@app.command(epilog="Example: convnetlab study regularisers photos/ --seeds 5")
+@app.command(epilog="Example: convnetlab study regularisers photos/ --within 1")
 def study(
     plan: Annotated[
         str | None, Argument(metavar="NAME_OR_FILE", help="A built-in study or a TOML file.")
@@ -176,7 +177,19 @@ def study(
             help="Finished runs here are reused. By default studies/NAME-DATA.",
         ),
     ] = None,
-    seeds: Annotated[int | None, Option(metavar="N", help="Runs of each variant.")] = None,
+    within: Annotated[
+        float | None,
+        Option(metavar="POINTS", help="So small a difference counts as none. By default 2."),
+    ] = None,
+    max_seeds: Annotated[
+        int | None, Option(metavar="N", help="Give up on a verdict after so many runs.")
+    ] = None,
+    seeds: Annotated[
+        int | None, Option(metavar="N", help="A fixed number of runs for each variant.")
+    ] = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", help="Another one repeats the study with other seeds.")
+    ] = None,
     model: Annotated[str | None, Option(metavar="NAME", help="Another net for the base.")] = None,
     changes: o.Changes = None,
     epochs: o.Epochs = None,
@@ -197,7 +210,6 @@ def study(
     from convnetlab.data.readers.sources import source_name
     from convnetlab.selection.request import Request
     from convnetlab.studies.plan import built_in_studies, read_plan
-    from convnetlab.studies.workers import all_gpus, on_devices
 
     if listing:
         questions = built_in_studies()
@@ -206,21 +218,26 @@ def study(
         return
     if plan is None or data is None:
         raise InputError("Give a study and its data, as in: convnetlab study regularisers digits")
-    checked = read_plan(plan, Request.of(None, model, o.settings(changes, epochs)).settings, seeds)
+    settings = Request.of(None, model, o.settings(changes, epochs)).settings
+    checked = read_plan(plan, settings, seeds=seeds, max_seeds=max_seeds, within=within, seed=seed)
     folder = out or Path("studies", f"{checked.name}-{source_name(data)}")
-    with on_devices([] if cluster else all_gpus(device)) as executor:
-        result = convnetlab.study(
-            checked,
-            data,
-            device=device,
-            out=folder,
-            executor=executor,
-            cluster=cluster,
-            report=not no_report,
-            **o.reading(image_size, resize, split_seed, columns, group_by),
-        )
+    result = convnetlab.study(
+        checked,
+        data,
+        device=device,
+        out=folder,
+        cluster=cluster,
+        processes=True,
+        report=not no_report,
+        **o.reading(image_size, resize, split_seed, columns, group_by),
+    )
     document = result.summary.model_dump(mode="json") | {"variants": result.table()}
-    text = f"{result}\n{_saved(folder, no_report=no_report)}"
+    use = shlex.join(["convnetlab", "fit", data, "--recipe", str(folder / "recipe.toml")])
+    text = (
+        f"{result}"
+        + f" To use it: {use}" * bool(result.summary.recipe)
+        + f"\n{_saved(folder, no_report=no_report)}"
+    )
     output.show(document | {"path": str(folder)}, text, as_json=as_json)
 
 
@@ -279,7 +296,7 @@ def export(
     found = convnetlab.export(run, out, overwrite=overwrite)
     text = (
         f"Wrote {out}: from pixels in [0, 1], (N, {', '.join(map(str, found.shape))}), to logits\n"
-        f"onnxruntime's probabilities differ from the model's by at most {found.difference:.1e}"
+        f"The file's probabilities differ from the model's by at most {found.difference:.1e}"
     )
     output.show(found._asdict() | {"path": str(out)}, text, as_json=as_json)
 

@@ -64,7 +64,7 @@ def explain(
     probabilities = model.probabilities(pixels)
     labels = [target or answer for answer in model.task.spell(model.task.decide(probabilities))]
     maps = convnetlab.explain(model, pixels, labels, method=method, **options)
-    files = galleries.of_maps([path.name for path in paths], pixels, maps, method)
+    files = galleries.saliency_files([path.name for path in paths], pixels, maps, method)
     rows: list[dict[str, Any]] = [
         {
             "path": str(path),
@@ -114,7 +114,7 @@ def attack(
     model = convnetlab.load(run, device=device)
     images = images_to_attack(model, data, o.pairs(columns, "--column"), group_by)
     images = images.sample(limit or len(images), seed, "attacked")
-    how: dict[str, Any] = {"method": method, "eps": epsilon, "norm": norm}
+    options: dict[str, Any] = {"method": method, "eps": epsilon, "norm": norm}
     result = convnetlab.attack(
         model,
         images.images,
@@ -123,11 +123,13 @@ def attack(
         restarts=restarts,
         target=target,
         seed=seed,
-        **how,
+        **options,
     )
-    files = galleries.of_attack(images, result)
+    files = galleries.attack_files(images, result)
     if len(images) > 1 and epsilon and not target:
-        epsilons, robust_mask = curve_up_to(result, model, images.images, progress=show_bars, **how)
+        epsilons, robust_mask = curve_up_to(
+            result, model, images.images, progress=show_bars, **options
+        )
         curve = image_plots.robustness(
             epsilons, robust_mask, images.group_ids[: robust_mask.shape[1]], norm
         )
@@ -174,7 +176,7 @@ def fool(
             f"Fooling failed: after {steps} steps, '{target}' has a probability of "
             f"{result.confidence:.3g}. Raise --steps, or lower --penalty or --confidence."
         )
-    _write_pngs(dict(zip((out, figure), galleries.of_fooling(result), strict=True)))
+    _write_pngs(dict(zip((out, figure), galleries.fooling_files(result), strict=True)))
     document = {"path": str(out), "label": target, "figure": str(figure)} | {
         key: getattr(result, key) for key in ("confidence", "steps", "distance")
     }

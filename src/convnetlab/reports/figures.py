@@ -3,12 +3,14 @@
 import io
 import warnings
 from collections.abc import Mapping, Sequence
+from math import nan
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from convnetlab.runs.run import RunResults
+from convnetlab.studies.results import Sweep
 from convnetlab.tasks.calibration import by_threshold, confidence_bins
 from convnetlab.tasks.predictions import Predictions, supports_thresholds
 from convnetlab.utils.stats import accuracy_interval
@@ -105,6 +107,22 @@ def members_curve(curve: Rows) -> Figure:
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False, loc="lower right")
+    return figure
+
+
+def strength_curve(sweep: Sweep) -> Figure:
+    """Plot validation accuracy against a setting's strength, and ring the one that was chosen."""
+    figure, axes = new_figure(2.9, 1.9)
+    accuracies = [nan if accuracy is None else accuracy for accuracy in sweep.accuracies]
+    chosen = sweep.strengths.index(sweep.chosen)
+    axes.plot(accuracies, "o-", color=BLUE, markersize=4)
+    axes.plot(chosen, accuracies[chosen], "o", color=ORANGE, markersize=10, fillstyle="none")
+    axes.set_xticks(
+        range(len(accuracies)), [str(s)[:10] for s in sweep.strengths], parse_math=False
+    )
+    axes.set_xlabel(sweep.setting, fontsize=9)
+    axes.margins(0.15, 0.3)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
     return figure
 
 

@@ -18,7 +18,9 @@ from convnetlab.utils.files import shortened
 _EXAMPLES = 8
 
 
-def of_maps(names: Sequence[str], images: Tensor, maps: Tensor, method: str) -> dict[str, bytes]:
+def saliency_files(
+    names: Sequence[str], images: Tensor, maps: Tensor, method: str
+) -> dict[str, bytes]:
     """Render each image with its saliency overlay, as PNG files by name."""
     return {
         f"{stem}-{method}.png": png(enlarged(image_plots.overlay(image, saliency)))
@@ -26,7 +28,7 @@ def of_maps(names: Sequence[str], images: Tensor, maps: Tensor, method: str) -> 
     }
 
 
-def of_attack(images: ImageSet, result: Attack) -> dict[str, bytes]:
+def attack_files(images: ImageSet, result: Attack) -> dict[str, bytes]:
     """Render the first few images whose answer the attack changed or, if none, one attempt."""
     rows, files = fooled_rows(result)[:_EXAMPLES], {}
     for row, stem in zip(rows, _unique_stems([images.names[row] for row in rows]), strict=True):
@@ -57,7 +59,7 @@ def fooling_figure(result: Fooling) -> Figure:
     return image_plots.before_and_after(result.start, result.image, probabilities, result.classes)
 
 
-def of_fooling(result: Fooling) -> tuple[bytes, bytes]:
+def fooling_files(result: Fooling) -> tuple[bytes, bytes]:
     """Render the fooling image and its figure as PNG files."""
     return png(result.image), figure_png(fooling_figure(result))
 

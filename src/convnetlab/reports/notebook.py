@@ -75,6 +75,8 @@ def _(study: Study) -> dict[str, Figure]:
     if study.summary.by_members:
         drawn["members"] = figures.members_curve(study.summary.by_members)
     for variant in study.variants[:_SHOWN]:
+        if variant.sweep:
+            drawn[f"strengths of {variant.name}"] = figures.strength_curve(variant.sweep)
         if banks := [torch.tensor(one) for one in variant.filters[:_SHOWN] if len(one) in {1, 3}]:
             shades = [0.5 + bank / (2 * bank.abs().max() + 1e-9) for bank in banks]
             sheet = image_plots.contact_sheet(shades, [""] * len(shades), columns=_SHOWN, side=0.6)

@@ -7,12 +7,13 @@ from matplotlib.ticker import MaxNLocator
 
 from convnetlab.reports import figures
 from convnetlab.reports.encoding import figure_url, filter_urls
-from convnetlab.studies.results import Study
+from convnetlab.studies.results import Study, Summary
 
 _MOST_DRAWN = 40
 
 
 def content(study: Study) -> dict[str, Any]:
+    """Gather what the page shows."""
     summary, drawn = study.summary, study.variants[:_MOST_DRAWN]
     ends = [end for variant in study.variants for end in variant.interval or ()]
     ticks = list(MaxNLocator(5).tick_values(min([0, *ends]), max([1e-3, *ends])))
@@ -31,9 +32,27 @@ def content(study: Study) -> dict[str, Any]:
         "curves": {
             v.name: figure_url(figures.small_curve(v.history, limits)) for v in drawn if v.history
         },
+        "strengths": {
+            v.name: figure_url(figures.strength_curve(v.sweep)) for v in drawn if v.sweep
+        },
+        "verdicts": _verdict_headings(summary),
+        "recipe": study.recipe_text(),
         "members_curve": summary.by_members
         and figure_url(figures.members_curve(summary.by_members)),
         "filters": {v.name: urls for v in drawn if (urls := filter_urls(v.filters))},
         "varying": varying,
         "toml": tomli_w.dumps,
+    }
+
+
+def _verdict_headings(summary: Summary) -> dict[str, str]:
+    none = f"no difference within ±{summary.within or 0:g}"
+    return {
+        "helps": "Helps",
+        "hurts": "Hurts",
+        none: f"{none.capitalize()} points",
+        "no clear effect": "No clear effect",
+        "diverged": "Diverged",
+        "refused": "Too large to train",
+        "no baseline": "Finished, but the baseline did not",
     }

@@ -35,7 +35,7 @@ def without_leaks(data: Splits) -> Splits:
     return data
 
 
-def without_known(data: Splits, recipes: Iterable[Recipe]) -> Splits:
+def without_seen_by_sources(data: Splits, recipes: Iterable[Recipe]) -> Splits:
     """Drop the test images that the recipes' source runs have seen, and mark the others."""
     for folder in _source_folders(recipes):
         source, pool = open_results(folder), data.pool

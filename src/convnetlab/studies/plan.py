@@ -1,17 +1,18 @@
 """A study's plan: a base recipe and named changes to it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from math import prod
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from convnetlab.attacks.norm_balls import read_eps
 from convnetlab.training.recipe import Recipe, merge, read_recipe
-from convnetlab.utils.errors import InputError, unknown
+from convnetlab.utils.errors import InputError, some, unknown
 from convnetlab.utils.files import StrPath
 from convnetlab.utils.settings import Settings, Table, validate
 from convnetlab.utils.toml_files import built_in_names, read_toml
@@ -20,17 +21,33 @@ ENSEMBLE = "ensemble"
 MAX_VARIANTS = 1000
 
 _PACKAGE = "convnetlab.studies.plans"
+_SEEDS_A_STUDY = 10**7
+_NOT_STRENGTHS = {"model", "widths", "kernels", "hidden", "norm_windows", "scales", "filters"}
 
 
 class PlanFile(Settings):
+    """The keys of a study's TOML file."""
+
     question: str = ""
-    seeds: PositiveInt = 5
+    seeds: PositiveInt | None = None
+    """A fixed number for every variant. By default, each goes on until it is settled."""
+    max_seeds: Annotated[int, Field(ge=2)] | None = None
+    within: Annotated[float, Field(gt=0, lt=100)] = 2
+    """A difference of up to so many points counts as none."""
+    seed: NonNegativeInt = 0
+    """Another one repeats the study with other seeds."""
     baseline: str = ""
     """By default, the first variant."""
+    tune: bool | None = None
+    """Suit the rate and length to the data. By default, if the base sets neither."""
+    fewest_images: NonNegativeInt = 0
+    """Raise the base's `train_fraction`, up to a half, to keep so many training images."""
+    largest_size: NonNegativeInt = 0
+    """Nets that train from scratch work at no larger a size, unless one is set."""
     ensemble: bool = False
     """Also score the mean of all the variants' probabilities."""
     attack: tuple[Annotated[float, BeforeValidator(read_eps)], ...] = ()
-    """Also score each run under PGD at these L∞ budgets."""
+    """Also score each run under PGD with these values of ε, in the L∞ norm."""
     recipe: str = ""
     """A built-in recipe or a recipe file, over which `base` is laid."""
     base: Table = Field(default_factory=dict)
@@ -39,53 +56,86 @@ class PlanFile(Settings):
 
 
 @dataclass(frozen=True)
+class VariantPlan:
+    settings: Table
+    """The base's and its own. Of a list of strengths, they hold the first or the chosen one."""
+    fixed: frozenset[str]
+    """The settings that it or the caller gave, which are not suited to the data."""
+    swept: str = ""
+    """The setting for which it lists strengths, if any."""
+    strengths: tuple[Any, ...] = ()
+
+    @cached_property
+    def recipe(self) -> Recipe:
+        return Recipe(**self.settings)
+
+    def change(self, **settings: Any) -> "VariantPlan":
+        return replace(self, settings=merge(self.settings, settings))
+
+
+@dataclass(frozen=True)
 class Plan:
     name: str
-    question: str
-    seeds: int
-    baseline: str
-    ensemble: bool
-    budgets: tuple[float, ...]
-    variants: dict[str, Recipe]
+    options: PlanFile
+    """With `baseline` and `tune` filled in."""
+    variants: dict[str, VariantPlan]
+
+    @property
+    def baseline(self) -> str:
+        return self.options.baseline
+
+    def recipes(self) -> list[Recipe]:
+        return [variant.recipe for variant in self.variants.values()]
 
     def seed(self, variant: str, repeat: int) -> int:
-        """Variants share seeds, unless they are an ensemble's members, which must differ."""
-        return (
-            repeat * MAX_VARIANTS + list(self.variants).index(variant) if self.ensemble else repeat
-        )
+        """Give a run its seed. Variants share them, but an ensemble's members must differ."""
+        if self.options.ensemble:
+            repeat = repeat * MAX_VARIANTS + list(self.variants).index(variant)
+        return self.options.seed * _SEEDS_A_STUDY + repeat
+
+    def tuning_seed(self, repeat: int) -> int:
+        """Give a seed that no scored run has, so that luck in tuning cannot flatter an effect."""
+        return (self.options.seed + 1) * _SEEDS_A_STUDY - 1 - repeat
 
 
 def built_in_studies() -> dict[str, str]:
-    """Each one's name and its question."""
+    """List each built-in study's name with its question."""
     return {
         name: read_toml(name, "study", _PACKAGE)["question"] for name in built_in_names(_PACKAGE)
     }
 
 
 def read_plan(
-    source: StrPath | Mapping[str, Any] | Plan, changes: Mapping[str, Any], seeds: int | None
+    source: StrPath | Mapping[str, Any] | Plan, changes: Mapping[str, Any], **options: Any
 ) -> Plan:
-    """Validate every variant, with `changes` laid over the base, before any of them runs."""
+    """Validate every variant before any of them runs.
+
+    `changes` are laid over the base, and those of `options` that are not None over the file's keys.
+    """
     if isinstance(source, Plan):
         return source
     if isinstance(source, Mapping):
         name, content = "study", dict(source)
     else:
         name, content = Path(source).stem, read_toml(source, "study", _PACKAGE)
-    file = validate(PlanFile, content | ({} if seeds is None else {"seeds": seeds}))
+    given = {key: value for key, value in options.items() if value is not None}
+    if "max_seeds" in given:
+        content.pop("seeds", None)
+    if given.keys() >= {"seeds", "max_seeds"}:
+        raise InputError("Give a fixed number of seeds or a limit on them, not both.")
+    file = validate(PlanFile, content | given)
     base = merge(read_recipe(file.recipe) if file.recipe else {}, file.base)
+    tune = not base.keys() & {"lr", "steps", "epochs"} if file.tune is None else file.tune
     if changes.get("model", base.get("model")) != base.get("model"):
-        base.pop(
-            "lr", None
-        )  # a rate that suits one net can wreck another, above all a pretrained one
+        base.pop("lr", None)  # one net's rate can wreck another, above all a pretrained one
     base, tables, variants = merge(base, changes), _variants(file), {}
     if idle := [key for key in changes if all(key in table for table in tables.values())]:
         raise InputError(
             f"Every variant sets its own '{idle[0]}', so changing it would do nothing."
         )
-    for variant, settings in tables.items():
+    for variant, own in tables.items():
         try:
-            variants[variant] = Recipe(**merge(base, settings))
+            variants[variant] = _plan_variant(base, own, frozenset({*own, *changes}))
         except InputError as error:
             raise InputError(f"In the variant '{variant}': {error}") from None
     baseline = file.baseline or next(iter(variants))
@@ -93,15 +143,23 @@ def read_plan(
         raise unknown("baseline", baseline, variants)
     if file.ensemble and ENSEMBLE in variants:
         raise InputError(f"With ensemble = true, no variant may be named '{ENSEMBLE}'.")
-    return Plan(
-        name,
-        file.question,
-        file.seeds,
-        baseline,
-        file.ensemble,
-        tuple(sorted(file.attack)),
-        variants,
-    )
+    return Plan(name, file.model_copy(update={"baseline": baseline, "tune": tune}), variants)
+
+
+def _plan_variant(base: Table, own: Table, fixed: frozenset[str]) -> VariantPlan:
+    swept = [key for key, value in own.items() if _lists_strengths(key, value)]
+    if len(swept) > 1:
+        raise InputError(f"Only one setting may list strengths, not {some(swept)}. Use a [grid].")
+    alternatives = [own | {key: value} for key in swept for value in own[key]] or [own]
+    for settings in alternatives:
+        Recipe(**merge(base, settings))
+    variant = VariantPlan(merge(base, alternatives[0]), fixed)
+    return replace(variant, swept=swept[0], strengths=tuple(own[swept[0]])) if swept else variant
+
+
+def _lists_strengths(key: str, value: Any) -> bool:
+    """Say whether a value is a list, for a setting that takes a single number."""
+    return isinstance(value, list | tuple) and len(value) > 0 and key not in _NOT_STRENGTHS
 
 
 def _variants(file: PlanFile) -> dict[str, Table]:

@@ -1,11 +1,13 @@
 """What a study found, and the files that store it."""
 
+import json
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import tomli_w
 from pydantic import Field
 
 from convnetlab.runs.record import FORMAT_VERSION, read_versioned
@@ -17,17 +19,24 @@ from convnetlab.utils.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-SUMMARY, TABLE = "study.json", "study.csv"
+SUMMARY, TABLE, FAVOURED_RECIPE = "study.json", "study.csv", "recipe.toml"
 
-Verdict = Literal[
-    "baseline", "helps", "hurts", "no clear effect", "diverged", "refused", "no baseline"
-]
+
+class Sweep(Settings):
+    """The strengths that a variant listed, and how each did on validation images."""
+
+    setting: str
+    strengths: tuple[Any, ...]
+    accuracies: tuple[float | None, ...]
+    """None where a run failed."""
+    chosen: Any
+    """That with the lowest Brier score, which is steadier than accuracy."""
 
 
 class UnderAttack(Settings):
     eps: float
     accuracy: float
-    verdict: Verdict
+    verdict: str
     effect: float | None = None
     interval: tuple[float, float] | None = None
 
@@ -36,10 +45,13 @@ class Variant(Settings):
     """Means over the seeds. A variant that diverged or was refused has no figures."""
 
     name: str
-    verdict: Verdict
+    verdict: str
+    """`baseline`, `helps`, `hurts`, `no difference within ±x`, `no clear effect`, `diverged`,
+    `refused` or `no baseline`.
+    """
     accuracy: float | None = None
     effect: float | None = None
-    """The accuracy less the baseline's."""
+    """The accuracy less the baseline's, over the seeds that both have."""
     interval: tuple[float, float] | None = None
     val_accuracy: float | None = None
     train_accuracy: float | None = None
@@ -54,6 +66,7 @@ class Variant(Settings):
     steps: float | None = None
     epochs: float | None = None
     note: str = ""
+    sweep: Sweep | None = None
     settings: dict[str, Any] = Field(default_factory=dict)
     layers: tuple[dict[str, Any], ...] = ()
     history: tuple[dict[str, float], ...] = ()
@@ -72,8 +85,16 @@ class Summary(Settings):
     test_groups: int | None = None
     """How many independent groups the test images come in."""
     seeds: int
+    """The most that any variant has."""
+    within: float | None = None
+    """The difference, in points, up to which a verdict says that there is none."""
     baseline: str
+    notes: tuple[str, ...] = ()
     variants: tuple[Variant, ...]
+    favoured: str = ""
+    """The variant that did best on the validation images."""
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    """Its settings, for a fit on all images."""
     by_members: tuple[dict[str, float], ...] = ()
     """For a study of an ensemble: accuracy against the number of members."""
     versions: dict[str, str]
@@ -92,7 +113,7 @@ class Study(Displayable):
         return self.summary.variants
 
     def table(self) -> list[dict[str, Any]]:
-        """A row for each variant."""
+        """List a row for each variant, as a dict."""
         return [variant.model_dump(mode="json", exclude=_DETAILS) for variant in self.variants]
 
     def check_stored(self) -> None:
@@ -104,12 +125,30 @@ class Study(Displayable):
             raise InputError(f"{self.path} no longer holds this study. Give out= a page elsewhere.")
 
     def save(self, folder: Path) -> None:
-        table = folder / TABLE
-        if table.exists() and not _is_as_written(table, folder):
-            kept = table.rename(unused_path(table.with_stem("study-edited")))
-            logger.warning(f"{table} had been changed, so it is kept as {kept.name}.")
-        write_files({table: self.table_text(), folder / SUMMARY: self.summary.model_dump_json()})
+        """Write its files. Any that the user has changed since the last time are kept beside."""
+        written: dict[str, str] = {}
+        with suppress(InputError):
+            written = open_study(folder).editable_files()
+        files = self.editable_files()
+        for name, text in files.items():
+            path, before = folder / name, written.get(name, "").encode(errors="replace")
+            if path.exists() and path.read_bytes() != before:
+                kept = path.rename(unused_path(path.with_stem(f"{path.stem}-edited")))
+                logger.warning(f"{path} had been changed, so it is kept as {kept.name}.")
+            elif not text:
+                path.unlink(missing_ok=True)
+        files[SUMMARY] = self.summary.model_dump_json()
+        write_files({folder / name: text for name, text in files.items() if text})
         self.path = folder
+
+    def editable_files(self) -> dict[str, str]:
+        """Return the text of the files that a user may want to change, by name."""
+        return {TABLE: self.table_text(), FAVOURED_RECIPE: self.recipe_text()}
+
+    def recipe_text(self) -> str:
+        """Write the favoured variant as TOML, for `fit --recipe`. Empty if there is none."""
+        name, recipe = json.dumps(self.summary.favoured, ensure_ascii=False), self.summary.recipe
+        return f"# The variant {name}, for all images.\n{tomli_w.dumps(recipe)}" if recipe else ""
 
     def table_text(self) -> str:
         rows = self.table()
@@ -117,7 +156,9 @@ class Study(Displayable):
             row["interval_low"], row["interval_high"] = row["interval"] or (None, None)
         first = ["name", "accuracy", "effect", "interval_low", "interval_high"]
         columns = first + [
-            key for key in rows[0] if key not in {*first, "interval", "accuracies", "under_attack"}
+            key
+            for key in rows[0]
+            if key not in {*first, "interval", "accuracies", "under_attack", "sweep"}
         ]
         for row in rows:
             row |= {
@@ -134,28 +175,31 @@ class Study(Displayable):
             rows.append((variant.name, variant))
             rows += [(f"  at ε = {in_levels(at.eps)}", at) for at in variant.under_attack]
         width = max(len(name) for name, _ in rows)
-        lines = [f"{'':{width}}  accuracy  effect in points (95% interval)"]
+        lines = [f"{'':{width}}  accuracy  seeds  effect in points (95% interval)"]
         for name, row in rows:
             accuracy = "" if row.accuracy is None else f"{row.accuracy:.1%}"
-            lines.append(f"{name:{width}}  {accuracy:>8}  {in_points(row):25}{row.verdict}")
+            seeds = len(getattr(row, "accuracies", ())) or ""
+            lines.append(
+                f"{name:{width}}  {accuracy:>8}  {seeds:>5}  {in_points(row):25}{row.verdict}"
+            )
+        lines += self.summary.notes[:1]
+        lines += [f"{v.name}: {v.note}" for v in self.variants if v.note]
         if (groups := self.summary.test_groups or FEW) < FEW:
             lines.append(
                 f"The test set has only {groups} independent groups, too few to show much."
             )
+        if self.summary.favoured:
+            lines.append(f"Validation favours '{self.summary.favoured}'.")
         return "\n".join(lines)
 
 
-def _is_as_written(table: Path, folder: Path) -> bool:
-    with suppress(InputError):
-        return table.read_bytes() == open_study(folder).table_text().encode(errors="replace")
-    return False
-
-
 def in_levels(eps: float) -> str:
+    """Write an ε as a fraction of 255."""
     return f"{255 * eps:.3g}/255"
 
 
 def in_points(variant: Variant | UnderAttack) -> str:
+    """Write an effect and its interval in percentage points."""
     if variant.effect is None or variant.interval is None or variant.verdict == "baseline":
         return ""
     low, high = variant.interval

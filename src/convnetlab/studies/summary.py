@@ -1,4 +1,4 @@
-"""From trials to effects, intervals and verdicts."""
+"""From a finished comparison to the record of a study."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -7,109 +7,99 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convnetlab.data.image_set import ImageSet, Splits
 from convnetlab.runs.record import library_versions
+from convnetlab.studies.comparison import Comparison
+from convnetlab.studies.effects import Effect
 from convnetlab.studies.plan import ENSEMBLE, Plan
-from convnetlab.studies.results import Study, Summary, Variant, Verdict
-from convnetlab.studies.trial import Trial, attacked
+from convnetlab.studies.remarks import describe_baseline, with_remarks
+from convnetlab.studies.results import Summary, Sweep, Variant
+from convnetlab.studies.stopping import verdict_of
+from convnetlab.studies.trial import SEEDS_WITH_CURVES, Trial
 from convnetlab.training.ensemble import accuracy_by_members
-from convnetlab.training.history import mean_rows
+from convnetlab.training.history import History, mean_rows
 from convnetlab.training.recipe import Recipe
-from convnetlab.utils.stats import effect_interval
+from convnetlab.utils.settings import Table
 
-Outcome = Sequence[Trial] | str
-"""A trial for each seed, or the reason why the variant was refused."""
+_COSTS_THAT_ADD = ("parameters", "multiply_adds", "training_seconds")
 
 
-def summarise(plan: Plan, data: Splits, outcomes: Mapping[str, Outcome]) -> Study:
-    facts = {name: _facts(plan.variants[name], outcome) for name, outcome in outcomes.items()}
-    finished = {
-        name: outcome
-        for name, outcome in outcomes.items()
-        if not isinstance(outcome, str) and "verdict" not in facts[name]
+def summarise(comparison: Comparison, notes: Sequence[str], sweeps: Mapping[str, Sweep]) -> Summary:
+    """Describe each variant, say why where a verdict may surprise, and pick one for use."""
+    plan, data, finished = comparison.plan, comparison.data, comparison.finished
+    fields: dict[str, dict[str, Any]] = {
+        name: _describe(plan.variants[name].recipe, trials) | {"sweep": sweeps.get(name)}
+        for name, trials in comparison.trials.items()
     }
-    test = {name: torch.stack([t.test_probabilities for t in ts]) for name, ts in finished.items()}
-    val = {name: torch.stack([t.val_probabilities for t in ts]) for name, ts in finished.items()}
-    by_members: list[dict[str, float]] = []
-    if plan.ensemble and finished:
-        by_seed = torch.stack(list(test.values()), 1)
+    by_members: History = []
+    if plan.options.ensemble and finished:
+        outputs = comparison.outputs("test")
+        by_seed = torch.stack([outputs[name] for name in finished], 1)
         by_members = mean_rows(
-            [accuracy_by_members(data.task, each, data.test.labels) for each in by_seed]
+            [accuracy_by_members(data.task, s, data.test.labels) for s in by_seed]
         )
-        facts[ENSEMBLE] = _ensemble_facts([facts[name] for name in finished])
-        test[ENSEMBLE], val[ENSEMBLE] = by_seed.mean(1), torch.stack(list(val.values())).mean(0)
+        fields[ENSEMBLE] = {key: sum(fields[n][key] for n in finished) for key in _COSTS_THAT_ADD}
+        fields[ENSEMBLE]["note"] = f"The mean of the {len(finished)} nets' probabilities."
 
-    right = {name: _is_right(values, data.test) for name, values in test.items()}
-    for name in right:
-        facts[name] |= _comparison(name, plan.baseline, right, data.test.group_ids, len(facts) - 1)
-        if len(data.val):
-            facts[name]["val_accuracy"] = _is_right(val[name], data.val).mean().item()
-    for place, eps in enumerate(plan.budgets):
-        standing = {
-            name: torch.tensor([trial.facts["standing"][place] for trial in trials]).double()
-            for name, trials in finished.items()
-        }
-        for name in standing:
-            comparisons = (len(facts) - 1) * len(plan.budgets)
-            found = _comparison(
-                name, plan.baseline, standing, attacked(data).group_ids, comparisons
-            )
-            del found["accuracies"]
-            facts[name].setdefault("under_attack", []).append(found | {"eps": eps})
-    summary = Summary(
+    val = comparison.correctness("val")
+    for name, right in comparison.correctness("test").items():
+        fields[name] |= _judge(plan, name, right, comparison.effects.get(name))
+        fields[name]["accuracies"] = right.mean(1).tolist()
+        fields[name]["val_accuracy"] = val[name].mean().item() if len(data.val) else None
+    for (name, eps), mask in comparison.robust_masks.items():
+        judged = _judge(plan, name, mask, comparison.effects_under_attack.get((name, eps)))
+        fields[name].setdefault("under_attack", []).append(judged | {"eps": eps})
+
+    plain = {name: Variant(name=name, **own) for name, own in fields.items()}
+    baseline, within = plain[plan.baseline], plan.options.within
+    variants = tuple(
+        with_remarks(v, baseline, comparison.effects.get(v.name), within) for v in plain.values()
+    )
+    favoured, recipe = _favoured(plan, variants, len(data.train))
+    return Summary(
         name=plan.name,
-        question=plan.question,
+        question=plan.options.question,
         data=data.name,
         counts={split: len(images) for split, images in data.items()},
         test_groups=len(data.test.group_ids.unique()),
-        seeds=plan.seeds,
+        seeds=max(map(len, comparison.trials.values())),
+        within=within,
         baseline=plan.baseline,
-        variants=tuple(Variant(name=name, **known) for name, known in facts.items()),
+        notes=(*describe_baseline(baseline, data), *notes),
+        variants=variants,
+        favoured=favoured,
+        recipe=recipe,
         by_members=tuple(by_members),
         versions=library_versions(),
     )
-    return Study(summary)
 
 
-def verdict_of(interval: tuple[float, float]) -> Verdict:
-    return "helps" if interval[0] > 0 else "hurts" if interval[1] < 0 else "no clear effect"
+def _judge(plan: Plan, name: str, right: Tensor, effect: Effect | None) -> dict[str, Any]:
+    found: dict[str, Any] = {"accuracy": right.mean().item()}
+    if name == plan.baseline:
+        return found | {"verdict": "baseline", "effect": 0.0, "interval": (0.0, 0.0)}
+    if effect is None:
+        return found | {"verdict": "no baseline"}
+    verdict = verdict_of(effect, plan.options.within)
+    return found | {"verdict": verdict, "effect": effect.mean, "interval": effect.interval}
 
 
-def _is_right(outputs: Tensor, images: ImageSet) -> Tensor:
-    """Score outputs (seeds, images, classes) as ones and zeros."""
-    return images.task.is_right(images.task.decide(outputs), images.labels).double()
-
-
-def _comparison(
-    name: str, baseline: str, right: Mapping[str, Tensor], groups: Tensor, comparisons: int
-) -> dict[str, Any]:
-    scores = {"accuracy": right[name].mean().item(), "accuracies": right[name].mean(1).tolist()}
-    if name == baseline:
-        return scores | {"verdict": "baseline", "effect": 0.0, "interval": (0.0, 0.0)}
-    if baseline not in right:
-        return scores | {"verdict": "no baseline"}
-    differences = right[name] - right[baseline]
-    interval = effect_interval(differences.numpy(), comparisons, groups.numpy())
-    effect = differences.mean().item()
-    return scores | {"verdict": verdict_of(interval), "effect": effect, "interval": interval}
-
-
-def _facts(recipe: Recipe, outcome: Outcome) -> dict[str, Any]:
-    facts: dict[str, Any] = {"settings": recipe.settings()}
-    if isinstance(outcome, str):
-        return facts | {"verdict": "refused", "note": outcome}
-    if problems := [trial.facts["problem"] for trial in outcome if "problem" in trial.facts]:
-        note = f"In {len(problems)} of {len(outcome)} runs: {problems[0]}"
-        return facts | {"verdict": "diverged", "note": note}
-    costs = [trial.facts["cost"] for trial in outcome]
-    histories = [trial.facts["history"] for trial in outcome]
+def _describe(recipe: Recipe, trials: Sequence[Trial]) -> dict[str, Any]:
+    """Gather a variant's settings, cost and curves, or the reason why it has none."""
+    fields: dict[str, Any] = {"settings": recipe.settings()}
+    if reasons := [trial.facts["refused"] for trial in trials if "refused" in trial.facts]:
+        return fields | {"verdict": "refused", "note": reasons[0]}
+    if reasons := [trial.facts["diverged"] for trial in trials if trial.has_failed]:
+        note = f"In {len(reasons)} of {len(trials)} runs: {reasons[0]}"
+        return fields | {"verdict": "diverged", "note": note}
+    costs = [trial.facts["cost"] for trial in trials]
+    histories = [trial.facts["history"] for trial in trials]
     [last] = mean_rows([history[-1:] or [{}] for history in histories])
     if recipe.training and recipe.training.copies > 1:
         equal = "steps" if recipe.training.schedule.steps else "epochs"
-        facts["note"] = (
+        fields["note"] = (
             f"It has {recipe.training.copies} times the examples, and ran equal {equal}."
         )
-    return facts | {
+    return fields | {
         **{key: costs[0][key] for key in ("parameters", "multiply_adds", "layers")},
         **{
             key: fmean(c[key] for c in costs)
@@ -119,12 +109,32 @@ def _facts(recipe: Recipe, outcome: Outcome) -> dict[str, Any]:
         "steps": last.get("step"),
         "epochs": last.get("epoch"),
         "train_accuracy": last.get("train_accuracy"),
-        "history": mean_rows(histories),
-        "filters": outcome[0].facts["filters"],
+        "history": mean_rows(histories[:SEEDS_WITH_CURVES]),
+        "filters": trials[0].facts["filters"],
     }
 
 
-def _ensemble_facts(members: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    summed = ("parameters", "multiply_adds", "training_seconds")
-    note = f"The mean of the {len(members)} nets' probabilities."
-    return {"note": note} | {key: sum(member[key] for member in members) for key in summed}
+def _favoured(plan: Plan, variants: Sequence[Variant], images: int) -> tuple[str, Table]:
+    """Pick the variant that is best on validation, and return its name and a recipe for all images.
+
+    Where variants share the baseline's subset, one that merely has more images does not compete.
+    """
+    scored = [variant for variant in variants if variant.val_accuracy is not None]
+    subset = next((v.images for v in scored if v.name == plan.baseline), None)
+    on_subset = [variant for variant in scored if variant.images in {subset, None}]
+    best = max(
+        on_subset if len(on_subset) > 1 else scored, key=lambda v: v.val_accuracy or 0, default=None
+    )
+    if best is None:
+        return "", {}
+    if best.name in plan.variants:
+        return best.name, _for_all_images(best, images)
+    return best.name, {"members": [_for_all_images(v, images) for v in scored if v is not best]}
+
+
+def _for_all_images(variant: Variant, images: int) -> Table:
+    """Lift a variant's limit on the training images, and keep its number of epochs."""
+    settings = variant.settings | {"train_fraction": 1.0, "per_class": 0}
+    if settings.get("steps") and variant.images and variant.images < images:
+        settings["steps"] = round(settings["steps"] * images / variant.images)
+    return settings

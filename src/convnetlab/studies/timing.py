@@ -11,7 +11,7 @@ from convnetlab.data.image_set import Splits
 from convnetlab.runs.provenance import with_sources
 from convnetlab.training.context import RunContext
 from convnetlab.training.fit_model import build_model
-from convnetlab.training.loop import CHECKS, train
+from convnetlab.training.loop import train
 from convnetlab.training.monitor import TRAINING_IMAGES_CHECKED
 from convnetlab.training.recipe import Recipe
 from convnetlab.utils.errors import DivergedError
@@ -20,7 +20,7 @@ _FEW, _MORE = 2, 10
 
 
 def estimate_time(recipe: Recipe, data: Splits, context: RunContext) -> float:
-    """The seconds to expect. A recipe that cannot run on this data raises its error here."""
+    """Estimate a run's seconds. A recipe that cannot run on this data raises its error here."""
     images, training = recipe.data.subset(data.train, seed=0), recipe.training
     batch = images.take(slice(training.schedule.batch_size if training else 16))
     context = replace(with_sources(context, [recipe]), progress=None)
@@ -45,11 +45,12 @@ def estimate_time(recipe: Recipe, data: Splits, context: RunContext) -> float:
     steps(_FEW)  # the first steps are slow
     per_step = max(0, steps(_MORE) - steps(_FEW)) / (_MORE - _FEW)
     total = training.schedule.total_steps(len(images) * training.copies)
-    predictions += CHECKS * (len(data.val) + min(len(images), TRAINING_IMAGES_CHECKED))
+    predictions += 2 * (len(data.val) + min(len(images), TRAINING_IMAGES_CHECKED))
     return (per_step * total + predicting * predictions) * (1 + recipe.data.folds)
 
 
 def in_words(seconds: float) -> str:
+    """Write a rough duration, such as `7 min`."""
     if seconds < 90:
         return f"{max(1, round(seconds))} s"
     return f"{round(seconds / 60)} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

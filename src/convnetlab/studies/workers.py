@@ -2,7 +2,10 @@
 
 import logging
 import multiprocessing
+import os
 import pickle
+import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
@@ -15,20 +18,23 @@ import torch
 from convnetlab.data.image_set import Splits
 from convnetlab.studies.trial import Job, Trial
 from convnetlab.training.context import RunContext
-from convnetlab.utils.device import Hardware
+from convnetlab.utils.device import Hardware, free_host_bytes
 from convnetlab.utils.errors import InputError
+from convnetlab.utils.memory import tune_memory
 
 logger = logging.getLogger(__name__)
 
 Work = Callable[[Job, Splits, RunContext], Trial]
 
 _SECONDS_TO_CONNECT = 10
+_SECONDS_WORTH_WORKERS, _SHORT_RUN = 20, 120  # workers start slowly, and keep no checkpoints
+_BYTES_A_WORKER = 2 * 10**9
 _this_worker: dict[str, Any] = {}
 
 
 @contextmanager
 def on_cluster(address: str, device: str) -> Iterator[Executor]:
-    """A Dask scheduler's workers. It runs a lost worker's tasks again on the others."""
+    """Yield an executor on a Dask scheduler, which gives a lost worker's tasks to the others."""
     try:
         from distributed import Client
     except ImportError:
@@ -48,7 +54,7 @@ def on_cluster(address: str, device: str) -> Iterator[Executor]:
 
 @contextmanager
 def on_devices(devices: Sequence[str]) -> Iterator[Executor | None]:
-    """A process for each device. With fewer than two, this process does the work."""
+    """Yield an executor with a process for each device, or None if there are fewer than two."""
     if len(devices) < 2:
         yield None
         return
@@ -56,9 +62,20 @@ def on_devices(devices: Sequence[str]) -> Iterator[Executor | None]:
         yield executor
 
 
-def all_gpus(device: str) -> list[str]:
-    count = torch.cuda.device_count() if device in {"auto", "cuda"} else 0
-    return [f"cuda:{index}" for index in range(count)]
+def worker_devices(
+    hardware: Hardware, data: Splits, seconds: Sequence[float], seeds: int
+) -> list[str]:
+    """List a device for each worker process that saves time. `seconds` are each variant's.
+
+    That is every GPU or, for short runs on a CPU, every core, since a small net fills only one.
+    """
+    if str(hardware.device) == "cuda":
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    is_worth_it = sum(seconds) * seeds > _SECONDS_WORTH_WORKERS and max(seconds) < _SHORT_RUN
+    if hardware.device.type != "cpu" or not is_worth_it:
+        return []
+    each = _BYTES_A_WORKER + 3 * sum(images.images.nbytes for _, images in data.items())
+    return ["cpu"] * min(torch.get_num_threads(), free_host_bytes() // each)
 
 
 class _Cluster(Executor):
@@ -93,13 +110,13 @@ class _Processes(Executor):
     def submit(self, work: Any, /, *arguments: Any, **_: Any) -> Future[Any]:
         job, data, context = arguments
         if self._pool is None:
-            context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
-            self._free = context.SimpleQueue()
+            spawning = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+            self._free = spawning.SimpleQueue()
             for device in self._devices:
                 self._free.put(device)
             threads = max(1, torch.get_num_threads() // len(self._devices))
             start = self._free, pickle.dumps(data), threads
-            self._pool = ProcessPoolExecutor(len(self._devices), context, _settle_in, start)
+            self._pool = ProcessPoolExecutor(len(self._devices), spawning, _start_worker, start)
         return self._pool.submit(_in_this_worker, work, job, context)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -107,9 +124,19 @@ class _Processes(Executor):
             self._pool.shutdown(wait, cancel_futures=True)
 
 
-def _settle_in(free_devices: Any, data: bytes, threads: int) -> None:
+def _start_worker(free_devices: Any, data: bytes, threads: int) -> None:
+    """Prepare a worker process. It ends with its parent, even if that is killed."""
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback
+    tune_memory()
     torch.set_num_threads(threads)
     _this_worker.update(device=free_devices.get(), data=pickle.loads(data))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
 
 
 def _in_this_worker(work: Work, job: Job, context: RunContext) -> Trial:
@@ -117,5 +144,5 @@ def _in_this_worker(work: Work, job: Job, context: RunContext) -> Trial:
 
 
 def _on_device(work: Work, job: Job, data: Splits, context: RunContext, device: str) -> Trial:
-    """The worker's hardware may differ from that of the machine that asks."""
+    """Run a job on the worker's own hardware, which may differ from that of the caller."""
     return work(job, data, replace(context, hardware=Hardware.choose(device)))

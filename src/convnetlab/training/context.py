@@ -35,6 +35,8 @@ class RunContext:
     """By folder. `runs.provenance.with_sources` fills it."""
     checkpoints: Path | None = None
     """A folder in which training leaves its state, and looks for it."""
+    curve_points: int = 12
+    """About how often a run measures its learning curves. That changes no weight."""
     ranks: SingleProcess = field(default_factory=SingleProcess)
     """The processes that share each training step."""
 

@@ -143,6 +143,7 @@ def _cross_validate_net(recipe: Recipe, data: Splits, context: RunContext) -> Fi
         whole,
         history=mean_rows([part.history for part in parts]),
         passes=sum(part.passes for part in (*parts, whole)),
+        notes=tuple({note for part in (*parts, whole) for note in part.notes}),
         fold_models=tuple(part.fold_models[0] for part in parts),
     )
 

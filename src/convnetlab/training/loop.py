@@ -27,7 +27,6 @@ from convnetlab.utils.pixels import Size, as_float, channels_last
 from convnetlab.utils.progress import track
 from convnetlab.utils.seeding import global_stream, stream
 
-CHECKS = 12
 """About how many times a run is evaluated for its learning curves."""
 
 
@@ -150,7 +149,9 @@ def train(
             loss = run_update(sizes[step.number], step.rows, lr_factor, average_rate)
 
             done, epochs_left = step.number + 1, examples.early_epochs - 1 - step.epoch
-            is_due = schedule.patience or epochs_left % ceil(examples.epochs / CHECKS) == 0
+            is_due = (
+                schedule.patience or epochs_left % ceil(examples.epochs / context.curve_points) == 0
+            )
             if step.ends_epoch:
                 require_finite(ranks.all_reduce(loss), done)
             if epochs_left >= 0 and ((step.ends_epoch and is_due) or deadline.has_passed()):
@@ -164,4 +165,5 @@ def train(
     net.load_state_dict(monitor.kept_weights if schedule.patience else average.weights())
     model.eval()
     cut_short = done < total and not monitor.out_of_patience()
-    return TrainingOutcome(monitor.history, monitor.kept_weights if val_joins else {}, cut_short)
+    val_joined = val_joins and done > examples.early_epochs * examples.batches
+    return TrainingOutcome(monitor.history, monitor.kept_weights if val_joined else {}, cut_short)

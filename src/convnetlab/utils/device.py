@@ -125,7 +125,7 @@ def side_stream() -> Iterator[torch.cuda.Stream]:
         yield stream
 
 
-def side_by_side(tasks: Iterable[Callable[[], None]], device: torch.device) -> None:
+def run_on_streams(tasks: Iterable[Callable[[], None]], device: torch.device) -> None:
     """Run small tasks: on parallel streams while a CUDA graph is captured, or else in turn."""
     is_recorded = device.type == "cuda" and torch.cuda.is_current_stream_capturing()
     streams = []

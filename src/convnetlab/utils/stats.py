@@ -51,32 +51,5 @@ def group_means(values: ArrayLike, groups: ArrayLike | None) -> NDArray[np.float
     return mean + sums * count / len(members)
 
 
-def effect_interval(
-    differences: ArrayLike, comparisons: int = 1, groups: ArrayLike | None = None
-) -> tuple[float, float]:
-    """An interval for the mean of paired differences in correctness, (seeds, test images).
-
-    Seeds and images, or their `groups`, are both samples, so this is a two-way random-effects
-    analysis, with Satterthwaite's degrees of freedom. Bonferroni's correction makes all of
-    `comparisons` intervals hold together with 95% confidence. One seed says nothing of seed noise.
-    """
-    from scipy.special import stdtrit
-
-    table = group_means(differences, groups)
-    seeds, images = table.shape
-    if seeds < 2 or images < 2:
-        return -1.0, 1.0
-    mean, by_seed, by_image = table.mean(), table.mean(1), table.mean(0)
-    residuals = table - by_seed[:, None] - by_image + mean
-    noise = np.square(residuals).sum() / ((seeds - 1) * (images - 1)) / table.size
-    from_seeds = max(by_seed.var(ddof=1) / seeds, noise)
-    # The last term is one disagreement's worth: seeing none does not show that there is none.
-    from_images = max(by_image.var(ddof=1) / images - noise, 0) + 1 / images**2
-    variance = from_seeds + from_images
-    freedom = variance**2 / (from_seeds**2 / (seeds - 1) + from_images**2 / (images - 1))
-    margin = stdtrit(freedom, 1 - (1 - CONFIDENCE) / (2 * comparisons)) * sqrt(variance)
-    return max(-1.0, float(mean - margin)), min(1.0, float(mean + margin))
-
-
 def _numbered(groups: ArrayLike | None, count: int) -> NDArray[np.intp]:
     return np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]

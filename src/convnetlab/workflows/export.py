@@ -42,10 +42,10 @@ def export(model: Model, out: StrPath, *, overwrite: bool = False) -> Export:
     source = open_run(model) if is_path(model) and not is_pretrained_name(model) else model
     classifier = as_classifier(source, "cpu")
     size = sum(tensor.nbytes for tensor in (*classifier.parameters(), *classifier.buffers()))
-    if size > exporter.most_bytes:
+    if size > exporter.max_bytes:
         raise TooLargeError(
             f"This model has {size / 1e9:.1f} GB of weights, and one {exporter.name} file holds "
-            f"{exporter.most_bytes / 1e9:g} GB. Export a smaller model, or each member of an "
+            f"{exporter.max_bytes / 1e9:g} GB. Export a smaller model, or each member of an "
             "ensemble by itself."
         )
     classifier = copy_of(classifier, frozen=True).cpu()

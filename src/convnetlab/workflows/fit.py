@@ -16,7 +16,7 @@ from convnetlab.data.seen import Seen
 from convnetlab.runs.evidence import Evidence
 from convnetlab.runs.findings import SUSPECTS_IN_A_RUN, HeldOutScores, find_faults
 from convnetlab.runs.folder import check_destination, claim_for_run, commit, default_folder
-from convnetlab.runs.provenance import with_sources, without_known
+from convnetlab.runs.provenance import with_sources, without_seen_by_sources
 from convnetlab.runs.record import DataRecord, Record, library_versions
 from convnetlab.runs.run import Run
 from convnetlab.selection.budget import SECONDS_TO_SAVE
@@ -101,7 +101,7 @@ def _fit_and_test(request: Request, data: Splits, context: RunContext) -> Run:
         logger.info(data.grouping)
 
     # A run that the model builds on may have seen some of the test images.
-    full_test, data = data.test, without_known(data, request.recipes())
+    full_test, data = data.test, without_seen_by_sources(data, request.recipes())
     left_out = full_test.take(~torch.isin(full_test.ids, data.test.ids))
 
     started = time.perf_counter()

@@ -42,9 +42,16 @@ class ReadContext(NamedTuple):
 class Reader(NamedTuple):
     """A reader of one kind of source. Its functions get a `Path` for a path, or else the object."""
 
-    accepts: Callable[[Any], bool]
     read: Callable[[Any, ReadContext], Listing]
+    suffixes: tuple[str, ...] = ()
+    """Those of the files that it reads."""
+    test: Callable[[Any], bool] = lambda source: False
+    """Recognises any other source that it reads."""
     takes_columns: bool = False
+
+    def accepts(self, source: Any) -> bool:
+        is_own_file = isinstance(source, Path) and source.suffix.lower() in self.suffixes
+        return is_own_file or self.test(source)
 
 
 def source_name(source: DataSource | Splits) -> str:
@@ -104,9 +111,9 @@ def _read(source: DataSource, context: ReadContext) -> Listing:
 
 def _unreadable(source: object) -> InputError:
     if isinstance(source, Path):
+        *others, last = (suffix for reader in READERS for suffix in reader.suffixes)
         return InputError(
-            f"Cannot use {source} as data. "
-            "Give a folder, or a .csv, .tsv, .xlsx, .npz or .mat file."
+            f"Cannot use {source} as data. Give a folder, or a {', '.join(others)} or {last} file."
         )
     return InputError(
         f"Cannot use a {type(source).__name__} as data. Give a path, a data set's name, "
@@ -135,27 +142,24 @@ def _read_folder(folder: Path, context: ReadContext) -> Listing:
     return read_folder(folder, context.columns or {}, context.known_classes)
 
 
-def _has_suffix(*suffixes: str) -> Callable[[Any], bool]:
-    return lambda source: isinstance(source, Path) and source.suffix.lower() in suffixes
-
-
 READERS = (
-    Reader(lambda s: isinstance(s, Path) and s.is_dir(), _read_folder, takes_columns=True),
-    Reader(lambda s: isinstance(s, Path) and not s.exists(), _read_named),
+    Reader(_read_folder, test=lambda s: isinstance(s, Path) and s.is_dir(), takes_columns=True),
+    Reader(_read_named, test=lambda s: isinstance(s, Path) and not s.exists()),
     Reader(
-        _has_suffix(*TABLE_SUFFIXES),
         lambda path, context: read_table(path, context.columns),
+        tuple(sorted(TABLE_SUFFIXES)),
         takes_columns=True,
     ),
-    Reader(_has_suffix(".npz"), lambda path, _: read_npz(path)),
-    Reader(_has_suffix(".mat"), lambda path, _: list_arrays({None: read_mat(path)})),
+    Reader(lambda path, _: read_npz(path), (".npz",)),
+    Reader(lambda path, _: list_arrays({None: read_mat(path)}), (".mat",)),
     Reader(
-        lambda s: isinstance(s, ImageSet),
         lambda given, _: list_arrays({None: (given.images, given.labels)}, given.classes),
+        test=lambda s: isinstance(s, ImageSet),
     ),
-    Reader(lambda s: isinstance(s, Mapping), lambda arrays, _: read_named_arrays(arrays)),
+    Reader(lambda arrays, _: read_named_arrays(arrays), test=lambda s: isinstance(s, Mapping)),
     Reader(
-        lambda s: isinstance(s, tuple | list) and len(s) == 2,
         lambda pair, _: read_named_arrays({"images": pair[0], "labels": pair[1]}),
+        test=lambda s: isinstance(s, tuple | list) and len(s) == 2,
     ),
 )
+"""The first that accepts a source reads it."""

@@ -57,7 +57,7 @@ BACKBONES = (
 
 
 def backbones(role: Role) -> list[BackboneInfo]:
-    """List the backbones of a role, the cheapest first."""
+    """List the backbones of a role, the cheapest first. The first strong one is the default."""
     return sorted((b for b in BACKBONES if b.role == role), key=lambda b: b.multiply_adds)
 
 

@@ -15,7 +15,7 @@ class Exporter(NamedTuple):
     name: str
     packages: tuple[str, ...]
     """What must be installed for it. Import these inside its functions."""
-    most_bytes: float
+    max_bytes: float
     """The most bytes of weights that a file can hold."""
     convert: Callable[[Classifier, Tensor], bytes]
     """From a model and an example batch to the file's content."""

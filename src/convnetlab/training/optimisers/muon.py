@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from convnetlab.utils.device import side_by_side
+from convnetlab.utils.device import run_on_streams
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 
@@ -40,7 +40,7 @@ class MuonOptimizer(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         due = [(p, g) for g in self.param_groups for p in g["params"] if p.grad is not None]
         if due:
-            side_by_side((partial(self._update, p, p.grad, g) for p, g in due), due[0][0].device)
+            run_on_streams((partial(self._update, p, p.grad, g) for p, g in due), due[0][0].device)
 
     def _update(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
         state, momentum = self.state[parameter], group["momentum"]

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
 
@@ -39,7 +40,12 @@ def frozen_features(model: Classifier, images: ImageSet, context: RunContext) ->
         return torch.empty(0, len(net.mean))
     hardware = Hardware.on(model.device)
     key = digest_of(
-        net.features, model.format, model.view_config, images.images.shape[1:], str(hardware)
+        net.features,
+        model.format,
+        model.view_config,
+        images.images.shape[1:],
+        str(hardware),
+        version("convnetlab"),
     )
     folder, hashes = cache_folder() / "features" / key, images.pixel_hashes.tolist()
     missing = {pixel_hash: row for row, pixel_hash in enumerate(hashes)}
