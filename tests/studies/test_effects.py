@@ -39,7 +39,7 @@ class World:
         of_seed = self.rng.normal(0, self.seed_noise[variant], (seeds, 1))
         return (self.skill[variant] + of_seed + 0.7 * luck > 0).astype(float)
 
-    def study(self, variants=None, looks=LOOKS):
+    def study(self, variants=None, looks=LOOKS, within=2):
         variants = variants or range(1, len(self.truth))
         base = self.runs(0, looks[-1])
         tables = [self.runs(variant, looks[-1]) - base for variant in variants]
@@ -50,16 +50,20 @@ class World:
                 [t[:n] for t, n in zip(tables, counts, strict=True)], groups, looks
             )
             more = [
-                next((look for look in looks if look > n), n) if needs_more_seeds(effect, 2) else n
+                next((look for look in looks if look > n), n)
+                if needs_more_seeds(effect, within)
+                else n
                 for effect, n in zip(found, counts, strict=True)
             ]
             if more == counts:
                 return found
             counts = more
 
-    def covers(self, found, variants=None):
+    def covers(self, found, variants=None, shrink=1):
         truths = self.truth[variants or slice(1, None)]
-        return all(abs(e.mean - truth) <= e.margin for e, truth in zip(found, truths, strict=True))
+        return all(
+            abs(e.mean - truth) <= shrink * e.margin for e, truth in zip(found, truths, strict=True)
+        )
 
 
 WORLDS = {
@@ -69,7 +73,7 @@ WORLDS = {
     "an unstable baseline": {"points": [0] * 8, "seed_noise": [0.2] + [0.02] * 7},
     "two unstable variants": {"points": [0] * 8, "seed_noise": [0.02] * 6 + [0.12, 0.4]},
     "all kinds of noise": {"points": [0] * 8, "seed_noise": np.geomspace(0.01, 0.3, 8)},
-    "groups": {"points": [0, 0, 0, 3], "group": 10},
+    "groups": {"points": [0, 0, 0, 3], "group": 3},
 }
 
 
@@ -77,7 +81,10 @@ WORLDS = {
 def test_all_intervals_hold_together_although_variants_stop_early(name):
     rng = np.random.default_rng(0)
     worlds = (World(rng, images=600, **WORLDS[name]) for _ in range(200))
-    assert 0.915 <= np.mean([world.covers(world.study()) for world in worlds]) < 1
+    studies = [(world, world.study(within=5)) for world in worlds]
+    assert np.mean([effect.seeds < LOOKS[-1] for _, found in studies for effect in found]) > 0.1
+    assert np.mean([world.covers(found) for world, found in studies]) >= 0.925
+    assert np.mean([world.covers(found, shrink=0.6) for world, found in studies]) < 0.925
 
 
 @pytest.mark.parametrize("seeds", [3, 10])

@@ -39,7 +39,7 @@ def scores(study):
 def test_a_planted_effect_is_found_and_an_absent_one_is_not(data):
     variants = {"poor": {"lr": 1e-9}, "good": {}, "same": {"lr": 2e-9}}
     base = {"model": "mlp", "hidden": [16], "steps": 20}
-    poor, good, same = cnl.study({"base": base, "variants": variants}, data).variants
+    poor, good, same = cnl.study({"base": base, "variants": variants}, data, seeds=5).variants
     assert (poor.verdict, good.verdict, same.verdict) == ("baseline", "helps", "no clear effect")
     assert "times the test images" in same.note
     assert good.effect == pytest.approx(good.accuracy - poor.accuracy)
@@ -193,7 +193,7 @@ MLP = {"model": "mlp", "hidden": [16], "steps": 20, "lr": 0.002}
 
 
 def test_seeds_go_to_the_variants_that_are_open(stripes, ran):
-    data = cnl.load_data(stripes(300, side=8, noise=200))
+    data = cnl.load_data(stripes(300, side=8, noise=120))
     variants = {"plain": {}, "idle": {"lr": 1e-9}, "near": {"dropout": 0.1}}
     study = cnl.study({"base": MLP, "variants": variants}, data, max_seeds=9, within=0.1)
     plain, idle, near = study.variants
