@@ -7,6 +7,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from convnetlab.data.image_set import Splits
 from convnetlab.runs.folder import claim
 from convnetlab.studies.comparison import Comparison
@@ -20,6 +22,7 @@ from convnetlab.studies.trial import SEEDS_WITH_CURVES, Job, Trial, TrialCache
 from convnetlab.studies.tuning import Tuner, scale_to_data
 from convnetlab.studies.workers import on_devices, worker_devices
 from convnetlab.training.context import RunContext
+from convnetlab.utils.device import cpu_threads
 from convnetlab.utils.errors import InputError, TooLargeError
 from convnetlab.utils.files import check_writable, holds_files
 
@@ -55,17 +58,21 @@ def run_study(
             context = replace(context, checkpoints=stack.enter_context(claim(folder)))
             cache = TrialCache(folder / TRIALS, data, context.module)
         plan = scale_to_data(plan, data)
-        seconds = _estimate_seconds(plan, data, context)
         first_look = plan.options.seeds or looks_up_to(plan.options.max_seeds or 10**6)[0]
-        if processes and not executor:
+        threads, may_spread = torch.get_num_threads(), processes and not executor
+        with cpu_threads(1 if may_spread else threads):  # as a worker would run
+            seconds = _estimate_seconds(plan, data, context)
+        expected = sum(seconds) * first_look
+        if may_spread:
             devices = worker_devices(context.hardware, data, seconds, first_look)
             executor = stack.enter_context(on_devices(devices))
+            expected /= len(devices) or threads
         further = (
             "" if plan.options.seeds else " Tuning and further seeds take up to a few times that."
         )
         logger.info(
             f"{len(plan.variants)} variants × {first_look} seeds. Expect about "
-            f"{in_words(sum(seconds) * first_look)} of work.{further}"
+            f"{in_words(expected)}.{further}"
         )
         runner = TrialRunner(data, context, cache, executor)
         tuner = Tuner(plan, runner)
