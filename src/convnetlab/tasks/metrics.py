@@ -1,7 +1,7 @@
 """Accuracy, overall and by class.
 
-Importing scikit-learn's metrics would take longer than a whole `evaluate` spends on a small set
-(see docs/benchmarks.md), so the tests only compare with them.
+Importing scikit-learn's metrics would slow every command (see docs/benchmarks.md), so only the
+tests use them, as the reference.
 """
 
 from collections import Counter
