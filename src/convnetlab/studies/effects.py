@@ -88,8 +88,9 @@ def _components(table: Array) -> _Components:
     by_seed, by_image = table.mean(1), table.mean(0)
     residuals = table - by_seed[:, None] - by_image + table.mean()
     floor = np.square(residuals).sum() / ((seeds - 1) * (images - 1)) / images
-    # The last term is one disagreement's worth: seeing none does not show that there is none.
-    between_images = max(by_image.var(ddof=1) / images - floor / seeds, 0) + 1 / images**2
+    # At least one disagreement's worth: seeing none does not show that there is none.
+    observed = max(by_image.var(ddof=1) / images, 1 / images**2)
+    between_images = max(observed - floor / seeds, 0)
     return _Components(seeds, float(by_seed.var(ddof=1)), float(floor), float(between_images))
 
 

@@ -10,7 +10,7 @@ from convnetlab.studies.timing import in_words
 OPEN = "no clear effect"
 
 _LOOKS = (4, 6, 9, 13, 19, 28, 40)
-_WORK_A_VARIANT = 2e12  # multiply-adds: a minute or so on a laptop
+_WORK_A_VARIANT = 2.2e12  # multiply-adds: a minute or so on a laptop
 _WORK_AN_IMAGE = 5e5  # what even the smallest net costs, in the same unit
 _FEWEST_AT_THE_LIMIT = 9
 
