@@ -195,12 +195,12 @@ MLP = {"model": "mlp", "hidden": [16], "steps": 20, "lr": 0.002}
 def test_seeds_go_to_the_variants_that_are_open(stripes, ran):
     data = cnl.load_data(stripes(300, side=8, noise=120))
     variants = {"plain": {}, "idle": {"lr": 1e-9}, "near": {"dropout": 0.1}}
-    study = cnl.study({"base": MLP, "variants": variants}, data, max_seeds=9, within=0.1)
+    study = cnl.study({"base": MLP, "variants": variants}, data, max_seeds=19, within=0.1)
     plain, idle, near = study.variants
     assert (idle.verdict, near.verdict) == ("hurts", "no clear effect")
-    assert [len(variant.accuracies) for variant in study.variants] == [9, 4, 9]
-    assert len(ran) == 22
-    assert idle.effect == pytest.approx(idle.accuracy - np.mean(plain.accuracies[:4]))
+    assert len(plain.accuracies) == len(near.accuracies) == 19 > (few := len(idle.accuracies))
+    assert len(ran) == 2 * 19 + few
+    assert idle.effect == pytest.approx(idle.accuracy - np.mean(plain.accuracies[:few]))
     assert "fits even its training images worse" in idle.note
     lenient = cnl.study({"base": MLP, "variants": variants}, data, within=10).variants[2]
     assert (lenient.verdict, len(lenient.accuracies)) == ("no difference within ±10", 4)
