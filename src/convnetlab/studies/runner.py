@@ -22,14 +22,15 @@ class TrialRunner:
     ) -> None:
         self.data, self.context, self.cache, self.executor = data, context, cache, executor
         self._done: dict[Job, Trial] = {}
-        self._reused = 0
+        self._stages_begun: set[str] = set()
 
     def run(self, jobs: Sequence[Job], stage: str) -> list[Trial]:
         """Return each job's trial. `stage` names the work for the progress callback."""
         waiting = [job for job in dict.fromkeys(jobs) if not self._is_done(job)]
-        if self._reused:
-            logger.info(f"{len(jobs)} runs, {self._reused} of them already done.")
-            self._reused = 0
+        if stage not in self._stages_begun and len(waiting) < len(set(jobs)):
+            done = len(set(jobs)) - len(waiting)
+            logger.info(f"{stage} starts with {len(jobs)} runs, {done} of them already done.")
+        self._stages_begun.add(stage)
         with track(self.context.progress if waiting else None, stage, len(waiting)) as advance:
             for job, trial in self._as_they_finish(waiting):
                 self._done[job] = trial
@@ -44,7 +45,6 @@ class TrialRunner:
         """Say whether a job has been run, now or for an earlier study in the same folder."""
         if job not in self._done and self.cache and (trial := self.cache.get(job)):
             self._done[job] = trial
-            self._reused += 1
         return job in self._done
 
     def _as_they_finish(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, Trial]]:
