@@ -269,3 +269,28 @@ def test_the_favoured_recipe_is_ready_for_fit_and_is_kept_if_changed(cli, photos
     Path("study/recipe.toml").write_text("mine")
     cli("study", "plan.toml", photos, "--seeds", 2, "--out", "study")
     assert Path("study/recipe-edited.toml").read_text() == "mine"
+
+
+def test_a_length_for_the_nets_leaves_the_probes_frozen():
+    plan = read_plan("transfer", {"epochs": 3})
+    lengths = {name: one.recipe.get("epochs") for name, one in plan.variants.items()}
+    assert {name for name in lengths if lengths[name]} == {"from scratch", "fine-tuning"}
+    assert lengths["fine-tuning"] == 3
+
+
+def test_a_length_from_a_recipe_stands_and_numpy_may_list_strengths(data):
+    Path("short.toml").write_text('model = "mlp"\nsteps = 5')
+    variants = {"plain": {}, "shifts": {"translate": list(np.arange(1, 3))}}
+    plan = {"recipe": "short.toml", "tune": True, "variants": variants}
+    assert [v.steps for v in cnl.study(plan, data, seeds=1, out="study").variants] == [5, 5]
+
+
+def test_the_members_of_a_favoured_ensemble_differ_as_in_the_study(data, tiny):
+    first, second = cnl.fit(data, {"members": [tiny, tiny]}).model.net
+    assert not torch.equal(first(data.test.images), second(data.test.images))
+
+
+def test_no_seeds_are_spent_on_a_test_set_of_one_group(data, plan):
+    test = data.test.take(slice(None)).with_ids(group_ids=torch.zeros_like(data.test.labels))
+    _, variant = cnl.study(plan, replace(data, test=test), max_seeds=9).variants
+    assert (variant.verdict, len(variant.accuracies)) == ("no clear effect", 4)

@@ -36,7 +36,7 @@ def content(study: Study) -> dict[str, Any]:
             v.name: figure_url(figures.strength_curve(v.sweep)) for v in drawn if v.sweep
         },
         "verdicts": _verdict_headings(summary),
-        "recipe": study.recipe_text(),
+        "recipe": summary.recipe,
         "members_curve": summary.by_members
         and figure_url(figures.members_curve(summary.by_members)),
         "filters": {v.name: urls for v in drawn if (urls := filter_urls(v.filters))},

@@ -14,6 +14,8 @@ _LARGEST_FINE_TUNED = 154
 class Candidate(NamedTuple):
     name: str
     recipe: Recipe
+    seed_offset: int = 0
+    """Added to the fit's seed, so that copies of one recipe in an ensemble differ."""
 
 
 def probe(backbone: BackboneInfo, size: int, head: str = "softmax", **settings: Any) -> Candidate:

@@ -37,7 +37,9 @@ def select_model(request: Request, search: ModelSearch) -> Scored:
     """Fit the model that a request describes or, if it leaves that open, the best one."""
     data, given = search.data, dict(request.settings)
     if request.is_ensemble:
-        return search.ensemble([_run_as_given(recipe, search) for recipe in request.recipes()])
+        recipes = request.recipes()
+        members = [_run_as_given(r, search, recipes[:n].count(r)) for n, r in enumerate(recipes)]
+        return search.ensemble(members)
     if not request.names_a_model:
         if given.keys() <= {"model", "balance"}:
             return _Policy(search, given.get("balance", default_balance(data))).best()
@@ -60,9 +62,9 @@ def select_quickly(search: ModelSearch, *, full_size: bool) -> Scored | Failure:
     return _Policy(search, default_balance(search.data)).first_guess(full_size=full_size)
 
 
-def _run_as_given(recipe: Recipe, search: ModelSearch) -> Scored:
+def _run_as_given(recipe: Recipe, search: ModelSearch, seed_offset: int = 0) -> Scored:
     logger.info(f"Fitting {recipe.model} on {search.context.hardware}")
-    return search.run(Candidate(recipe.model, recipe))
+    return search.run(Candidate(recipe.model, recipe, seed_offset))
 
 
 class _Policy:

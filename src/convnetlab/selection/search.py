@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from convnetlab.data.image_set import Splits
 from convnetlab.selection.budget import SECONDS_TO_SAVE, Fit, fit_in_time
@@ -41,7 +42,8 @@ class ModelSearch:
     def run(self, candidate: Candidate, subset: Splits | None = None) -> Scored:
         """Fit a candidate on the data, or on a subset of it, and score it."""
         data, reserve = subset or self.data, self.seconds_to_finish(self.fallback)
-        result = fit_in_time(self.fit, candidate.recipe, data, self.context, reserve)
+        context = replace(self.context, seed=self.context.seed + candidate.seed_offset)
+        result = fit_in_time(self.fit, candidate.recipe, data, context, reserve)
         return self._scored(candidate, result, data)
 
     def attempt(self, candidate: Candidate, subset: Splits | None = None) -> Scored | Failure:

@@ -1,6 +1,7 @@
 """A study's plan: a base recipe and named changes to it."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -8,10 +9,11 @@ from math import prod
 from pathlib import Path
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from convnetlab.attacks.norm_balls import read_eps
-from convnetlab.training.recipe import Recipe, merge, read_recipe
+from convnetlab.training.recipe import Recipe, loop_settings, merge, read_recipe
 from convnetlab.utils.errors import InputError, some, unknown
 from convnetlab.utils.files import StrPath
 from convnetlab.utils.settings import Settings, Table, validate
@@ -77,7 +79,7 @@ class VariantPlan:
 class Plan:
     name: str
     options: PlanFile
-    """With `baseline` and `tune` filled in."""
+    """With `baseline` and `tune` filled in, and `base` laid over `recipe`."""
     variants: dict[str, VariantPlan]
 
     @property
@@ -128,14 +130,22 @@ def read_plan(
     tune = not base.keys() & {"lr", "steps", "epochs"} if file.tune is None else file.tune
     if changes.get("model", base.get("model")) != base.get("model"):
         base.pop("lr", None)  # one net's rate can wreck another, above all a pretrained one
-    base, tables, variants = merge(base, changes), _variants(file), {}
+    tables, variants = _variants(file), {}
+    for_probes = {key: value for key, value in changes.items() if key not in loop_settings()}
     if idle := [key for key in changes if all(key in table for table in tables.values())]:
         raise InputError(
             f"Every variant sets its own '{idle[0]}', so changing it would do nothing."
         )
+    probes = [
+        name for name, own in tables.items() if _is_probe(merge(merge(base, for_probes), own))
+    ]
     for variant, own in tables.items():
+        # Beside nets that train, a setting such as --epochs is not meant to fine-tune the probes.
+        own_changes = for_probes if variant in probes and len(probes) < len(tables) else changes
         try:
-            variants[variant] = _plan_variant(base, own, frozenset({*own, *changes}))
+            variants[variant] = _plan_variant(
+                merge(base, own_changes), own, frozenset({*own, *changes})
+            )
         except InputError as error:
             raise InputError(f"In the variant '{variant}': {error}") from None
     baseline = file.baseline or next(iter(variants))
@@ -143,13 +153,26 @@ def read_plan(
         raise unknown("baseline", baseline, variants)
     if file.ensemble and ENSEMBLE in variants:
         raise InputError(f"With ensemble = true, no variant may be named '{ENSEMBLE}'.")
-    return Plan(name, file.model_copy(update={"baseline": baseline, "tune": tune}), variants)
+    return Plan(
+        name, file.model_copy(update={"baseline": baseline, "tune": tune, "base": base}), variants
+    )
+
+
+def _is_probe(settings: Table) -> bool:
+    with suppress(InputError):  # reported later, with the variant's name
+        return _plan_variant({}, settings, frozenset()).recipe.training is None
+    return False
 
 
 def _plan_variant(base: Table, own: Table, fixed: frozenset[str]) -> VariantPlan:
     swept = [key for key, value in own.items() if _lists_strengths(key, value)]
     if len(swept) > 1:
         raise InputError(f"Only one setting may list strengths, not {some(swept)}. Use a [grid].")
+    if "optimiser" in swept:
+        raise InputError("Each optimiser has its own settings, so give each a variant of its own.")
+    own = own | {
+        key: [v.item() if isinstance(v, np.generic) else v for v in own[key]] for key in swept
+    }
     alternatives = [own | {key: value} for key in swept for value in own[key]] or [own]
     for settings in alternatives:
         Recipe(**merge(base, settings))

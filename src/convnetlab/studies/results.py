@@ -1,13 +1,11 @@
 """What a study found, and the files that store it."""
 
-import json
 import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import tomli_w
 from pydantic import Field
 
 from convnetlab.runs.record import FORMAT_VERSION, read_versioned
@@ -93,8 +91,8 @@ class Summary(Settings):
     variants: tuple[Variant, ...]
     favoured: str = ""
     """The variant that did best on the validation images."""
-    recipe: dict[str, Any] = Field(default_factory=dict)
-    """Its settings, for a fit on all images."""
+    recipe: str = ""
+    """Its settings for a fit on all images, as TOML."""
     by_members: tuple[dict[str, float], ...] = ()
     """For a study of an ensemble: accuracy against the number of members."""
     versions: dict[str, str]
@@ -143,12 +141,7 @@ class Study(Displayable):
 
     def editable_files(self) -> dict[str, str]:
         """Return the text of the files that a user may want to change, by name."""
-        return {TABLE: self.table_text(), FAVOURED_RECIPE: self.recipe_text()}
-
-    def recipe_text(self) -> str:
-        """Write the favoured variant as TOML, for `fit --recipe`. Empty if there is none."""
-        name, recipe = json.dumps(self.summary.favoured, ensure_ascii=False), self.summary.recipe
-        return f"# The variant {name}, for all images.\n{tomli_w.dumps(recipe)}" if recipe else ""
+        return {TABLE: self.table_text(), FAVOURED_RECIPE: self.summary.recipe}
 
     def table_text(self) -> str:
         rows = self.table()

@@ -25,6 +25,8 @@ def verdict_of(effect: Effect, within: float) -> str:
 
 def needs_more_seeds(effect: Effect, within: float) -> bool:
     """Say whether a verdict is open, or its size is still vague in a way that seeds can mend."""
+    if effect.image_variance == inf:  # the test set is a single group
+        return False
     is_vague = effect.margin > max(0.008 * within, abs(effect.mean) / 4)
     seeds_help = effect.seed_variance / effect.seeds > effect.image_variance / 2
     return verdict_of(effect, within) == OPEN or (is_vague and seeds_help)

@@ -1,9 +1,11 @@
 """From a finished comparison to the record of a study."""
 
+import json
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+import tomli_w
 import torch
 from torch import Tensor
 
@@ -114,22 +116,31 @@ def _describe(recipe: Recipe, trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
-def _favoured(plan: Plan, variants: Sequence[Variant], images: int) -> tuple[str, Table]:
-    """Pick the variant that is best on validation, and return its name and a recipe for all images.
+def _favoured(plan: Plan, variants: Sequence[Variant], images: int) -> tuple[str, str]:
+    """Pick the variant that is best on validation. Return its name, and its recipe as TOML.
 
-    Where variants share the baseline's subset, one that merely has more images does not compete.
+    One that is the baseline with other images does not compete, since the recipe is for all.
     """
     scored = [variant for variant in variants if variant.val_accuracy is not None]
-    subset = next((v.images for v in scored if v.name == plan.baseline), None)
-    on_subset = [variant for variant in scored if variant.images in {subset, None}]
-    best = max(
-        on_subset if len(on_subset) > 1 else scored, key=lambda v: v.val_accuracy or 0, default=None
-    )
-    if best is None:
-        return "", {}
+    baseline = next((variant for variant in scored if variant.name == plan.baseline), None)
+    rivals = [v for v in scored if not (baseline and _differs_only_in_images(v, baseline))]
+    if not rivals:
+        return "", ""
+    best = max(rivals, key=lambda variant: variant.val_accuracy or 0)
     if best.name in plan.variants:
-        return best.name, _for_all_images(best, images)
-    return best.name, {"members": [_for_all_images(v, images) for v in scored if v is not best]}
+        recipe = _for_all_images(best, images)
+    else:
+        recipe = {"members": [_for_all_images(v, images) for v in scored if v is not best]}
+    name = json.dumps(best.name, ensure_ascii=False)
+    return best.name, f"# The variant {name}, for all images.\n{tomli_w.dumps(recipe)}"
+
+
+def _differs_only_in_images(variant: Variant, baseline: Variant) -> bool:
+    changed = {
+        key for key, value in baseline.settings.items() if variant.settings.get(key) != value
+    }
+    amount = {"train_fraction", "per_class"}
+    return bool(changed & amount) and changed <= amount | {"steps", "epochs"}
 
 
 def _for_all_images(variant: Variant, images: int) -> Table:

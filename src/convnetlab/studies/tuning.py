@@ -72,7 +72,8 @@ class Tuner:
         for name in dict.fromkeys([self.plan.baseline, *self.plan.variants]):
             recipe = (variant := self.plan.variants[name]).recipe
             if recipe.training and "lr" not in variant.fixed:
-                family = recipe.model, recipe.options.equal_mlp, type(recipe.training.optimiser)
+                net = recipe.model, recipe.net.is_trained, recipe.options.equal_mlp
+                family = *net, type(recipe.training.optimiser)
                 families.setdefault(family, []).append(name)
         for names in families.values():
             rate = self._climb(self.plan.variants[names[0]])

@@ -290,7 +290,7 @@ def _default_settings(given: Mapping[str, Any]) -> Table:
     net = _part(kind, given)
     if not net.is_trained:
         return dict(_FROM_SCRATCH)
-    asks_for_loop = given.keys() & {*_loop_settings(), "finetune_layers"}
+    asks_for_loop = given.keys() & {*loop_settings(), "finetune_layers"}
     if net.finetune or (asks_for_loop and "finetune" not in given):
         is_transformer = any(word in model for word in ("vit", "deit", "swin", "eva", "beit"))
         own = _FINETUNING_A_RUN if kind is RunBackbone else _FINETUNING_A_CONVNET
@@ -319,7 +319,7 @@ def _setting_names(kinds: Iterable[type[Settings]]) -> set[str]:
     return {name for kind in kinds for name in kind.model_fields} - {"model"}
 
 
-def _loop_settings() -> set[str]:
+def loop_settings() -> set[str]:
     return {"optimiser"} | _setting_names(
         [NetOptions, Schedule, *REGULARISERS, *OPTIMISERS.values()]
     )
@@ -338,8 +338,8 @@ def _inapplicable_error(key: str, applicable: Table) -> InputError:
                 f"The setting '{key}' does not apply to the {family} {applicable[family]}, "
                 f"but to {some(owners)}."
             )
-    if key in _loop_settings():
+    if key in loop_settings():
         return InputError(f"The setting '{key}' needs finetune=true: frozen features do not train.")
     if key in {"seed", "device", "out"}:
         return InputError(f"'{key}' is not part of a recipe. Give it as --{key}.")
-    return unknown("setting", key, sorted({*applicable, *_loop_settings()}))
+    return unknown("setting", key, sorted({*applicable, *loop_settings()}))
