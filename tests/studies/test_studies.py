@@ -14,7 +14,7 @@ from torch import nn
 import convnetlab as cnl
 from convnetlab.studies import runner
 from convnetlab.studies.plan import built_in_studies, read_plan
-from convnetlab.studies.tuning import scale_to_data
+from convnetlab.studies.tuning import scale_to_data, shrink_once
 
 
 @pytest.fixture
@@ -294,3 +294,13 @@ def test_no_seeds_are_spent_on_a_test_set_of_one_group(data, plan):
     test = data.test.take(slice(None)).with_ids(group_ids=torch.zeros_like(data.test.labels))
     _, variant = cnl.study(plan, replace(data, test=test), max_seeds=9).variants
     assert (variant.verdict, len(variant.accuracies)) == ("no clear effect", 4)
+
+
+def test_large_images_are_shrunk_once_and_keep_their_groups(stripes, tiny):
+    data = cnl.load_data(stripes(20, side=48, noise=10))
+    data = replace(data, val=data.val.take(slice(0)))
+    plan = {"largest_size": 16, "base": tiny | {"steps": 60}, "grid": {"dropout": [0, 0.1]}}
+    small = shrink_once(data, scale_to_data(read_plan(plan, {}), data))
+    assert small.test.images.shape[2:] == small.format.size == (16, 16)
+    assert torch.equal(small.test.group_ids, data.test.group_ids)
+    assert cnl.study(plan, data, seeds=1).variants[0].accuracy == 1

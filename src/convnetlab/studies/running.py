@@ -19,7 +19,7 @@ from convnetlab.studies.stopping import default_limit, looks_up_to
 from convnetlab.studies.summary import summarise
 from convnetlab.studies.timing import estimate_time, in_words
 from convnetlab.studies.trial import SEEDS_WITH_CURVES, Job, Trial, TrialCache
-from convnetlab.studies.tuning import Tuner, scale_to_data
+from convnetlab.studies.tuning import Tuner, scale_to_data, shrink_once
 from convnetlab.studies.workers import on_devices, worker_devices
 from convnetlab.training.context import RunContext
 from convnetlab.utils.device import cpu_threads
@@ -51,13 +51,14 @@ def run_study(
 
     Without an executor, `processes` allows one for each GPU or core, where that saves time.
     """
+    plan = scale_to_data(plan, data)
+    data = shrink_once(data, plan)
     with ExitStack() as stack:
         cache = None
         if folder:
             check_study_folder(folder)
             context = replace(context, checkpoints=stack.enter_context(claim(folder)))
             cache = TrialCache(folder / TRIALS, data, context.module)
-        plan = scale_to_data(plan, data)
         first_look = plan.options.seeds or looks_up_to(plan.options.max_seeds or 10**6)[0]
         threads, may_spread = torch.get_num_threads(), processes and not executor
         with cpu_threads(1 if may_spread else threads):  # as a worker would run

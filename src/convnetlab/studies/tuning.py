@@ -10,12 +10,14 @@ from math import inf
 from statistics import fmean
 from typing import cast
 
-from convnetlab.data.image_set import Splits
+from convnetlab.data.chunked import chunks, collect
+from convnetlab.data.image_set import ImageSet, Splits
 from convnetlab.models.nets.custom import Custom
 from convnetlab.studies.plan import Plan, VariantPlan
 from convnetlab.studies.results import Sweep
 from convnetlab.studies.runner import TrialRunner
 from convnetlab.studies.trial import Job, Trial
+from convnetlab.utils.pixels import resize
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +51,28 @@ def scale_to_data(plan: Plan, data: Splits) -> Plan:
         return _with_steps(plan, schedule.total_steps(count))
     steps = round(_EPOCHS * schedule.batches(count), -2)
     return _with_steps(plan, min(max(steps, _FEWEST_STEPS), _MOST_STEPS))
+
+
+def shrink_once(data: Splits, plan: Plan) -> Splits:
+    """Bring large images to the one small size of all variants, to spare each run from doing so."""
+    [side, *others] = {recipe.data.size for recipe in plan.recipes()}
+    is_worth_it = 0 < 2 * side <= min(data.format.size) and data.format.resize == "stretch"
+    if others or not is_worth_it or plan.options.attack:  # an attack's ε is for the full image
+        return data
+
+    def shrunk(images: ImageSet) -> ImageSet:
+        parts = (resize(part, (side, side)) for part in chunks(images.images))
+        small = images.like(collect(parts, len(images)), images.labels, images.names)
+        return small.with_ids(ids=images.ids, group_ids=images.group_ids)
+
+    image_format = data.format.model_copy(update={"height": side, "width": side})
+    return replace(
+        data,
+        format=image_format,
+        train=shrunk(data.train),
+        val=shrunk(data.val),
+        test=shrunk(data.test),
+    )
 
 
 class Tuner:
