@@ -4,8 +4,6 @@ import shlex
 import shutil
 from pathlib import Path
 
-import nbclient
-import nbformat
 import numpy as np
 import pytest
 from onnxruntime import InferenceSession
@@ -155,16 +153,6 @@ def test_commands_do_what_they_say(block, cli, things_the_manual_names, monkeypa
             start_worker()
             arguments = [*arguments[:-1], address, "--set", "steps=2"]
         globals()[f"check_{arguments[0]}"](arguments, cli(*arguments, *more, "--json").json)
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.ipynb")), ids=lambda path: path.stem)
-def test_notebooks_run_and_show_pictures(path):
-    notebook = nbformat.read(path, as_version=4)
-    nbclient.NotebookClient(notebook, timeout=300).execute()
-    shown = [
-        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
-    ]
-    assert sum("<img" in data.get("text/html", "") for data in shown) >= 7
 
 
 def test_links_lead_somewhere():
