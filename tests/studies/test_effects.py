@@ -161,8 +161,10 @@ def test_verdicts(mean, margin, verdict):
 
 def test_the_cost_of_settling_is_in_seeds_unless_the_test_set_is_too_small():
     # A margin of 1.8 points at z = 3 needs a variance of 0.006².
-    seeds_help = Effect(0, 0.03, 4, seed_variance=0.02**2, image_variance=0.004**2, critical=3)
+    seeds_help = Effect(
+        0, 3 * np.hypot(0.01, 0.004), 4, seed_variance=0.02**2, image_variance=0.004**2, critical=3
+    )
     assert re.search("about 2[01] seeds", cost_of_settling(seeds_help, 2, 1))
-    assert "3 times the test images" in cost_of_settling(
+    assert "4 times the test images" in cost_of_settling(
         seeds_help._replace(image_variance=0.01**2), 2, 1
     )

@@ -140,6 +140,7 @@ def _effects(variants: list[Variant]) -> Figure:
     axes.set_yticks(range(len(variants)), [v.name[:32] for v in variants], parse_math=False)
     axes.set(xlabel="change in accuracy, with its 95% interval", ylim=(len(variants) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.locator_params(axis="x", nbins=5)
     axes.spines[["top", "right"]].set_visible(False)
     return figure
 

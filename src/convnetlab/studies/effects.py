@@ -41,7 +41,9 @@ class Effect(NamedTuple):
 
     def seeds_for(self, margin: float) -> float:
         """Estimate the seeds that would give this margin. It is infinite if no number would."""
-        allowed = (margin / self.critical) ** 2 - self.image_variance
+        # More seeds bring the multiple of the standard error part of the way down to `critical`.
+        now = self.margin / sqrt(self.image_variance + self.seed_variance / self.seeds)
+        allowed = (2 * margin / (now + self.critical)) ** 2 - self.image_variance
         return max(self.seeds + 1, self.seed_variance / allowed) if allowed > 0 else inf
 
 

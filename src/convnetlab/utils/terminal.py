@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 from typing import IO, Any, cast
 
 from rich.console import Console
@@ -82,11 +83,11 @@ def quiet() -> Iterator[None]:
 
 
 def show_bars(update: ProgressUpdate) -> None:
-    """Draw a bar for each stage, in a terminal or a notebook. This is the default callback."""
+    """Draw a bar for each stage, in a terminal or with ipywidgets. This is the default callback."""
     key = threading.get_ident(), update.stage
     with _bars_lock:
         if key not in _open_bars:
-            can_draw = _console.is_terminal or _console.is_jupyter
+            can_draw = find_spec("ipywidgets") if _console.is_jupyter else _console.is_terminal
             if not (can_draw and _package_logger.isEnabledFor(logging.INFO)):
                 return
             _open_bars[key] = _bars.add_task(update.stage, total=update.total)
