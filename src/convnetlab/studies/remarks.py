@@ -59,7 +59,7 @@ def _reasons(variant: Variant, baseline: Variant) -> Iterator[str]:
         if fit is not None and usual is not None and fit < usual - _CLEAR_GAP:
             yield (
                 f"It fits even its training images worse ({fit:.0%} against {usual:.0%}), so it "
-                "may be too constrained or need a longer run."
+                "may be too constrained, or need another learning rate or a longer run."
             )
     runs, usual_runs = variant.accuracies, baseline.accuracies
     if min(len(runs), len(usual_runs)) > 2 and stdev(runs) > max(0.02, 3 * stdev(usual_runs)):
