@@ -24,12 +24,14 @@ def verdict_of(effect: Effect, within: float) -> str:
 
 
 def needs_more_seeds(effect: Effect, within: float) -> bool:
-    """Say whether a verdict is open, or its size is still vague in a way that seeds can mend."""
+    """Say whether a verdict is open, or is vague or borderline in a way that seeds can mend."""
     if effect.image_variance == inf:  # the test set is a single group
         return False
     is_vague = effect.margin > max(0.008 * within, abs(effect.mean) / 4)
     seeds_help = effect.seed_variance / effect.seeds > effect.image_variance / 2
-    return verdict_of(effect, within) == OPEN or (is_vague and seeds_help)
+    verdict = verdict_of(effect, within)
+    may_prove_none = verdict in {"helps", "hurts"} and 100 * abs(effect.mean) < 0.75 * within
+    return verdict == OPEN or (seeds_help and (is_vague or may_prove_none))
 
 
 def looks_up_to(limit: int) -> tuple[int, ...]:
