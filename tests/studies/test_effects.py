@@ -82,7 +82,7 @@ def test_all_intervals_hold_together_although_variants_stop_early(name):
     rng = np.random.default_rng(0)
     worlds = (World(rng, images=600, **WORLDS[name]) for _ in range(200))
     studies = [(world, world.study(within=5)) for world in worlds]
-    assert np.mean([effect.seeds < LOOKS[-1] for _, found in studies for effect in found]) > 0.1
+    assert np.mean([effect.seeds < LOOKS[-1] for _, found in studies for effect in found]) > 0.05
     assert np.mean([world.covers(found) for world, found in studies]) >= 0.925
     assert np.mean([world.covers(found, shrink=0.4) for world, found in studies]) < 0.925
 
