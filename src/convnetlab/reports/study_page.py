@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from convnetlab.reports import figures
 from convnetlab.reports.encoding import figure_url, filter_urls
 from convnetlab.studies.results import Study, Summary
+from convnetlab.studies.stopping import no_difference
 
 _MOST_DRAWN = 40
 
@@ -46,7 +47,7 @@ def content(study: Study) -> dict[str, Any]:
 
 
 def _verdict_headings(summary: Summary) -> dict[str, str]:
-    none = f"no difference within ±{summary.within or 0:g}"
+    none = no_difference(summary.within or 0)
     return {
         "helps": "Helps",
         "hurts": "Hurts",

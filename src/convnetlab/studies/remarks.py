@@ -6,7 +6,7 @@ from statistics import stdev
 from convnetlab.data.image_set import Splits
 from convnetlab.studies.effects import Effect
 from convnetlab.studies.results import Variant
-from convnetlab.studies.stopping import OPEN, cost_of_settling
+from convnetlab.studies.stopping import OPEN, cost_of_settling, no_difference
 
 _CLEAR_GAP = 0.05
 _FITS_ITS_IMAGES = 0.9
@@ -42,7 +42,7 @@ def with_remarks(
     remarks = [variant.note, *_reasons(variant, baseline)]
     if variant.verdict == OPEN:
         remarks.append(cost_of_settling(effect, within, variant.training_seconds or 0))
-    elif variant.verdict.startswith("no difference") and abs(effect.mean) > effect.margin:
+    elif variant.verdict == no_difference(within) and abs(effect.mean) > effect.margin:
         remarks.append(f"The {'gain' if effect.mean > 0 else 'loss'} is real, but small.")
     return variant.model_copy(update={"note": " ".join(filter(None, remarks))})
 

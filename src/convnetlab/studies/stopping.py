@@ -15,11 +15,16 @@ _WORK_AN_IMAGE = 5e5  # what even the smallest net costs, in the same unit
 _FEWEST_AT_THE_LIMIT = 9
 
 
+def no_difference(within: float) -> str:
+    """Word the verdict for an effect of at most so many points."""
+    return f"no difference within ±{within:g}"
+
+
 def verdict_of(effect: Effect, within: float) -> str:
     """Judge an effect. `within` is the size, in points, up to which a difference counts as none."""
     low, high = effect.interval
     if -within <= 100 * low and 100 * high <= within:
-        return f"no difference within ±{within:g}"
+        return no_difference(within)
     return "helps" if low > 0 else "hurts" if high < 0 else OPEN
 
 

@@ -119,19 +119,16 @@ class Tuner:
     def _lengthen_until_it_fits(self) -> None:
         """Double the steps while the baseline cannot even fit its training images."""
         baseline = self.plan.variants[self.plan.baseline]
-        if not baseline.recipe.training or baseline.fixed & _LENGTH:
+        recipe = baseline.recipe
+        if not recipe.training or recipe.net.is_trained or _is_length_given(self.plan, baseline):
             return
-        may_grow = (
-            not baseline.recipe.net.is_trained and not self.plan.options.base.keys() & _LENGTH
-        )
-        steps = baseline.recipe.training.schedule.steps
-        while may_grow and steps < _MOST_STEPS:
+        steps = recipe.training.schedule.steps
+        while steps < _MOST_STEPS:
             [[trial]] = self._try([self.plan.variants[self.plan.baseline]])
             if trial.has_failed or trial.facts["history"][-1]["train_accuracy"] >= _FITS_ITS_IMAGES:
                 break
             self.plan = _with_steps(self.plan, steps := min(2 * steps, _MOST_STEPS))
-        if may_grow:
-            self._note(f"For this data, a run has {steps} steps.")
+        self._note(f"For this data, a run has {steps} steps.")
 
     def _pick_strengths(self) -> None:
         swept = {name: one for name, one in self.plan.variants.items() if one.swept}
@@ -168,14 +165,18 @@ class Tuner:
         self.notes.append(text)
 
 
+def _is_length_given(plan: Plan, variant: VariantPlan) -> bool:
+    """Say whether the base, the variant or the caller has set the steps or epochs."""
+    return bool((variant.fixed | plan.options.base.keys()) & _LENGTH)
+
+
 def _with_steps(plan: Plan, steps: int) -> Plan:
     """Give these steps to each variant that trains as the baseline does, and has no own length."""
     is_pretrained = plan.variants[plan.baseline].recipe.net.is_trained
 
     def is_open(variant: VariantPlan) -> bool:
         is_alike = variant.recipe.training and variant.recipe.net.is_trained == is_pretrained
-        is_given = (variant.fixed | plan.options.base.keys()) & _LENGTH
-        return bool(is_alike and not is_given)
+        return bool(is_alike) and not _is_length_given(plan, variant)
 
     variants = {n: v.change(steps=steps) if is_open(v) else v for n, v in plan.variants.items()}
     return replace(plan, variants=variants)
