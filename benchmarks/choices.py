@@ -10,7 +10,7 @@ from convnetlab.data.splitting import stratified_subset
 from convnetlab.models.backbones.catalogue import backbones
 
 _TEST_IMAGES = 1000
-DINO, MOBILENET, RESNET = (backbones(role)[0].model for role in ("strong", "cheap", "texture"))
+DINO, MOBILENET, RESNET = (backbones(role)[0].model for role in ("first", "cheap", "tunable"))
 _CANDIDATES = {
     "DINOv2": {"model": DINO},
     "DINOv2 with RBF": {"model": DINO, "head": "rbf"},

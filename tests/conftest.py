@@ -17,6 +17,8 @@ from PIL import Image
 
 import convnetlab as cnl
 from convnetlab.cli import main
+from convnetlab.models.backbones import hub
+from convnetlab.models.backbones.image_text import ImageTextBackbone
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -83,10 +85,15 @@ def small_backbones(monkeypatch):
         with torch.random.fork_rng([]):
             torch.manual_seed(len(name))
             if "vit" in name:
-                return create("test_vit", patch_size=14, depth=2, **options)
+                pooling = {"class_token": False, "global_pool": "map"} if "siglip" in name else {}
+                return create(
+                    "test_vit", **pooling, patch_size=16 if pooling else 14, depth=2, **options
+                )
             return create("test_resnet", **options)
 
     monkeypatch.setattr(timm, "create_model", stand_in)
+    monkeypatch.setattr(hub, "cached_weights", lambda *_: "at hand")
+    monkeypatch.setattr(ImageTextBackbone, "embed_names", lambda *_: None)
 
 
 @pytest.fixture
@@ -95,6 +102,8 @@ def offline(monkeypatch):
         raise ConnectionError("no route")
 
     monkeypatch.setattr("timm.create_model", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    monkeypatch.setattr(hub, "cached_weights", lambda *_: None)
 
 
 @pytest.fixture

@@ -57,6 +57,20 @@ def test_one_more_file_does_not_move_the_typical_size():
     assert load(images).format.size == load(images, images[3:4] * 2).format.size == (40, 40)
 
 
+@pytest.mark.parametrize(
+    ("shapes", "size"),
+    [
+        ([(1000, 250), (990, 260)], (448, 112)),
+        ([(250, 500), (300, 600)], (158, 317)),
+        ([(1000, 250), (250, 1000)], (224, 224)),
+        ([(400, 600), (300, 450)], (224, 224)),
+    ],
+)
+def test_images_that_are_all_long_the_same_way_keep_their_shape(shapes, size):
+    images = [noise(1, 0, 255, np.uint8, shape)[0] for shape in shapes * 3]
+    assert load(images).format.size == size
+
+
 @pytest.mark.parametrize(("low", "high"), [(0, 1), (0, 255), (-1, 1), (200, 310), (-900, 2500)])
 def test_one_odd_image_in_an_array_does_not_flatten_the_others(low, high):
     images = noise(40, low, high, np.float32)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torchvision.transforms.v2 import functional as tv
 
 from convnetlab.data import transforms
-from convnetlab.utils.pixels import _resize_matrix, resize
+from convnetlab.utils.pixels import resize, resize_matrix
 
 
 def batch(count=5, channels=3, height=9, width=12):
@@ -86,7 +86,7 @@ def test_boxes():
 def test_the_matrices_that_resize_on_a_gpu_give_pytorchs_values(new):
     pixels, blend = (
         torch.rand(2, 3, 32, 32),
-        _resize_matrix(32, new, torch.device("cpu"), blurs=False),
+        resize_matrix(32, new, torch.device("cpu"), blurs=False),
     )
     wanted = tv.resize(pixels, [new, new], antialias=False)
     torch.testing.assert_close(blend @ pixels @ blend.T, wanted)

@@ -6,7 +6,6 @@ import torch
 
 import convnetlab as cnl
 from convnetlab.models.backbones.timm import TimmFeatures
-from convnetlab.selection import probes
 from convnetlab.selection.defaults import recipe_for_data
 from convnetlab.selection.proxy import pretraining_may_help, run_proxy
 from convnetlab.selection.search import ModelSearch
@@ -33,7 +32,7 @@ def dots(count, side):
 @pytest.mark.usefixtures("small_backbones")
 def test_easy_photos_get_a_probe_that_learns_from_all_but_the_test_set(stripes):
     run = cnl.fit(stripes(20, side=64, noise=5))
-    assert run.recipe.training is None
+    assert not any(spec.recipe.training for spec in run.record.members or [run.record])
     assert run.metrics["accuracy"] == 1
     assert run.record.cost["training_images"] == 60 - run.metrics["count"]
     assert [attempt.outcome for attempt in run.record.tried].count("Chosen.") == 1
@@ -45,22 +44,21 @@ def test_training_from_scratch_wins_where_features_fail_and_its_recipe_makes_it_
     monkeypatch.setattr(
         TimmFeatures, "groups", lambda net, x: groups(net, x.tril(-60))
     )  # half blind
-    data = cnl.load_data(dots(100, side=20))
+    data = cnl.load_data(dots(60, side=20))
     run = cnl.fit(data, out="run")
     assert "fastnet" in run.recipe_text()
     assert run.metrics["accuracy"] >= 0.9
-    assert "MobileNetV3 at 128 px, softmax" in (run.path / "report.html").read_text("utf-8")
+    assert "DINOv2-small at 112 px, patches head" in (run.path / "report.html").read_text("utf-8")
     again = cnl.fit(data, "run/recipe.toml")
     assert torch.equal(run.model(data.test.images), again.model(data.test.images))
 
 
 @pytest.mark.usefixtures("small_backbones")
-def test_the_test_set_changes_no_choice(stripes, monkeypatch):
-    monkeypatch.setattr(probes, "_SUBSET_SIZE", 30)
-    data = cnl.load_data(stripes(25, side=48, noise=20))
+def test_the_test_set_changes_no_choice(stripes):
+    data = cnl.load_data(stripes(12, side=48, noise=150))
     other = cnl.ImageSet(255 - data.test.images, data.test.labels.flip(0), data.classes)
     first, second = (cnl.fit(d) for d in (data, replace(data, test=other)))
-    assert any("first look" in attempt.outcome for attempt in first.record.tried)
+    assert len(first.record.tried) > 1
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
 
 
@@ -97,7 +95,7 @@ def test_without_weights_photos_get_an_error_and_small_images_a_warning(stripes,
     run = cnl.fit(stripes(5, side=20))
     assert run.recipe.model == "fastnet"
     assert "Without pretrained weights" in capsys.readouterr().err
-    assert "no route" in tried(run)["MobileNetV3 at 128 px, softmax"].outcome
+    assert "no route" in tried(run)["DINOv2-small at 112 px, patches head"].outcome
 
 
 @pytest.mark.parametrize(("axis", "safe"), [(1, True), (2, False)])
@@ -140,3 +138,26 @@ def test_validation_images_that_are_copies_of_training_images_calibrate_nothing(
     run = cnl.fit(replace(hard_data, val=hard_data.train.take(slice(30))), **tiny)
     assert run.model.temperature == 1
     assert "not calibrated" in run.record.notes[-1]
+
+
+@pytest.mark.parametrize("has_up", [False, True])
+def test_turns_are_used_only_where_the_images_have_no_up(has_up):
+    """The class is the spacing of rings, or of stripes that lie across in one class only."""
+    rng, labels = np.random.default_rng(0), np.arange(400) % 2
+    rows, columns = np.indices((17, 17)) - 8
+    shapes = [rows, columns] if has_up else [np.hypot(rows, columns) * k for k in (1, 0.4)]
+    images = 0.5 + 0.3 * np.cos(2 * np.stack(shapes))[labels] + rng.normal(0, 0.1, (400, 17, 17))
+    data = cnl.load_data((images.clip(0, 1), labels))
+    proxy = run_proxy(ModelSearch(data, RunContext(0, Hardware.choose())))
+    assert (proxy.has_mirror_images, proxy.has_no_up) == (True, not has_up)
+
+
+def test_an_unknown_effort_is_refused_before_any_work(cli):
+    outcome = cli("fit", "no-such-folder", "--effort", "bets")
+    assert (outcome.status, "best" in outcome.err) == (2, True)
+
+
+def test_the_best_effort_reads_large_files_with_more_pixels(write_folders, tmp_path, tiny):
+    photos = write_folders(tmp_path / "photos", per_class=3, side=400)
+    sizes = [cnl.fit(photos, effort=e, **tiny).model.input_size for e in ("normal", "best")]
+    assert sizes == [(224, 224), (320, 320)]

@@ -134,6 +134,7 @@ def test_only_tasks_turn_logits_into_probabilities_or_answers():
         "data/grouping/graph.py",
         "data/readers/arrays.py",
         "models/backbones/heads.py",
+        "models/backbones/patches.py",
     }
     root, banned = (
         Path(cnl.__file__).parent,

@@ -3,9 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+import torch
+from PIL import Image, ImageFilter, ImageOps
 
 import convnetlab as cnl
+from convnetlab.data.oddities import find_foreign
 from convnetlab.workflows import check
 
 
@@ -62,6 +64,7 @@ def test_changed_labels_come_first(stripes, monkeypatch, most):
     labels[changed] = np.roll(labels, 1)[changed]
     found = cnl.check((images, labels)).findings
     assert found.judged == 120
+    assert found.wrong_labels.interval[0] <= 6 <= found.wrong_labels.interval[1]
     assert {int(suspect.path) for suspect in found.suspect_labels[:6]} == set(changed)
 
 
@@ -70,3 +73,53 @@ def test_data_too_small_to_train_on_is_still_checked(cli, tmp_path, write_folder
     outcome = cli("check", ".")
     assert (outcome.status, "plain: 1" in outcome.out) == (0, True)
     assert not Path("checks").exists()
+
+
+@pytest.fixture
+def textures(blobs):
+    """Pictures with detail, in two classes that no simple cue gives away."""
+    noise = np.random.default_rng(0).normal(0, 12, (60, 48, 48, 3))
+    images = (blobs(60, side=48) + noise).clip(0, 255).astype(np.uint8)
+    return {f"{'ab'[n % 2]}/{n}.png": Image.fromarray(image) for n, image in enumerate(images)}
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_dark_and_blurred_pictures_are_found_and_shown(cli, textures, write_images):
+    clean = cnl.check(write_images("clean", textures)).findings
+    assert (clean.odd_pictures["dark"], clean.odd_pictures["blurred"], clean.shortcuts) == (
+        (),
+        (),
+        (),
+    )
+    textures["a/4.png"] = textures["a/4.png"].point(lambda value: value // 5)
+    textures["b/7.png"] = textures["b/7.png"].filter(ImageFilter.GaussianBlur(2))
+    found = cli("check", write_images("set", textures), "--json").json
+    odd = {
+        kind: [Path(p).name for p in found["odd_pictures"][kind]] for kind in ("dark", "blurred")
+    }
+    assert odd == {"dark": ["4.png"], "blurred": ["7.png"]}
+    assert "Pictures that look dark: 1" in Path(found["path"]).read_text("utf-8")
+
+
+def test_foreign_pictures_are_found_even_as_a_group_of_copies():
+    features = torch.randn(100, 50) + 9 * torch.eye(50)[0]
+    features[:4] = torch.randn(50)
+    images = cnl.ImageSet(
+        torch.randint(256, (100, 1, 4, 4)).byte(), torch.arange(100) % 2, ("a", "b")
+    )
+    images.with_ids(group_ids=torch.arange(100).clamp_min(3))
+    assert sorted(find_foreign(features, images).tolist()) == [0, 1, 2, 3]
+
+
+@pytest.mark.usefixtures("small_backbones")
+@pytest.mark.parametrize(
+    ("cue", "change"),
+    [
+        ("size", lambda image: image.resize((52, 50))),
+        ("brightness", lambda image: image.point(lambda value: value * 0.6)),
+        ("border", lambda image: ImageOps.expand(image.crop((2, 2, 46, 46)), 2, "gray")),
+    ],
+)
+def test_a_class_that_one_cue_gives_away_is_a_shortcut(cli, textures, write_images, cue, change):
+    changed = {name: change(one) if name[0] == "a" else one for name, one in textures.items()}
+    assert f"a, by its {cue} alone" in cli("check", write_images("set", changed)).out

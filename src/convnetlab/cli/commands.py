@@ -46,6 +46,7 @@ def fit(
             metavar="RUN", parser=as_path, help="The run's folder. By default a new one in runs/."
         ),
     ] = None,
+    effort: o.Effort = "normal",
     model: o.Model = None,
     recipe: Annotated[
         str | None, Option(metavar="NAME_OR_FILE", help="A built-in recipe or a TOML file.")
@@ -75,6 +76,7 @@ def fit(
     run = convnetlab.fit(
         data,
         Request.of(recipe, model, o.settings(changes, epochs)),
+        effort=effort,
         seed=seed,
         device=device,
         out=out,
@@ -95,6 +97,7 @@ def check(
         Path | None,
         Option(metavar="FILE.html", parser=as_path, help="The page. By default in checks/."),
     ] = None,
+    effort: o.Effort = "quick",
     seed: o.Seed = 0,
     device: o.Device = "auto",
     no_report: Annotated[bool, Option("--no-report", help="Do not write the page.")] = False,
@@ -105,13 +108,13 @@ def check(
     columns: o.Columns = None,
     group_by: o.GroupBy = None,
 ) -> None:
-    """Find unreadable files, copies, leaks and likely wrong labels. It changes nothing."""
+    """Find bad files, copies, leaks, odd pictures and likely wrong labels. It changes nothing."""
     if out and out.suffix.lower() not in {".html", ".htm"}:
         raise InputError(f"Give --out an .html file, not {out}.")
     if not no_report:
         check_writable(out.parent if out else Path("checks"))
     reading = o.reading(image_size, resize, split_seed, columns, group_by)
-    found = convnetlab.check(data, seed=seed, device=device, **reading)
+    found = convnetlab.check(data, effort=effort, seed=seed, device=device, **reading)
     document = found.summary()
     text = output.audit_text(str(found), document)
     page = out or Path("checks", f"{found.name}.html")

@@ -34,6 +34,9 @@ Changes = Annotated[
     Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
 ]
 Epochs = Annotated[int | None, Option(metavar="N", help="Short for --set epochs=N.")]
+Effort = Annotated[
+    str, Option(metavar="LEVEL", help="How hard to search for a model: quick, normal or best.")
+]
 Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
 Seed = Annotated[int, Option(metavar="N", help="Decides every random draw.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]

@@ -41,13 +41,16 @@ def audit_text(counts: str, found: Mapping[str, Any]) -> str:
         "Left out": [f"{path}: {reason}" for path, reason in found["skipped"].items()],
         "Copies": [some(paths, 3) for paths in found["duplicates"]],
         "Likeliest wrong labels": [
-            f"{row['path']}: {row['label']}, but looks like {row['suggested']}"
+            f"{row['path']}: {row['label']}, but looks like {row['suggested']} "
+            f"({row['chance_wrong']:.0%} that the label is wrong)"
             for row in found["suspect_labels"]
             if row["split"] != "test"
         ],
         "Test images to label afresh, without a model's opinion": sorted(
             [row["path"] for row in found["suspect_labels"] if row["split"] == "test"][:5]
         ),
+        **{f"{kind.capitalize()} pictures": paths for kind, paths in found["odd_pictures"].items()},
+        "Shortcuts": [f"{row['label']}, by its {row['cue']} alone" for row in found["shortcuts"]],
         "Few images": [f"{name}: {count}" for name, count in found["small_classes"].items()],
     }
     lists = (f"\n{title}:\n  " + "\n  ".join(rows[:5]) for title, rows in cases.items() if rows)

@@ -14,6 +14,7 @@ from torch import Tensor
 from convnetlab.data.chunked import chunks, collect
 from convnetlab.data.decoding.arrays import array_to_bytes, value_range_of
 from convnetlab.data.decoding.bulk import (
+    DEFAULT_SIDE,
     METADATA_DTYPE,
     CachedImages,
     Decoded,
@@ -51,20 +52,21 @@ class FileDecoder:
         paths: Sequence[Path],
         side: int | None,
         resize: Resize,
+        largest_side: int,
         cached: CachedImages | None,
         progress: ProgressCallback,
         deadline: Deadline,
     ) -> None:
         self._progress, self._deadline = progress, deadline
         self._source, self._paths, self._cached = source, paths, cached
-        self._side, self._resize = side, resize
+        self._side, self._resize, self._largest_side = side, resize, largest_side
         self._last: Decoded | None = None
 
     def decode(self, training: NDArray[np.bool_]) -> Decoded:
         if self._last is None:
             self._training_paths = list(compress(self._paths, training))
             guess, cached = (
-                choose_format(self._training_paths, self._side, self._resize),
+                choose_format(self._training_paths, self._side, self._resize, self._largest_side),
                 self._cached,
             )
             if cached and cached.decoded.format.size == guess.size:
@@ -78,7 +80,7 @@ class FileDecoder:
     def miniatures(self) -> Tensor | None:
         assert self._last
         default_format = self._last.format
-        if (self._side, self._resize) != (None, "stretch"):
+        if (self._side, self._resize, self._largest_side) != (None, "stretch", DEFAULT_SIDE):
             height, width = choose_format(self._training_paths, None, "stretch").size
             default_format = default_format.model_copy(
                 update={"height": height, "width": width, "resize": "stretch"}

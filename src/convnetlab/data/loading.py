@@ -18,7 +18,7 @@ from convnetlab.data.decoders import (
     decode_array,
     miniatures_for_scoring,
 )
-from convnetlab.data.decoding.bulk import Decoded, decode_all
+from convnetlab.data.decoding.bulk import DEFAULT_SIDE, Decoded, decode_all
 from convnetlab.data.grouping import GroupingInputs, Groups, find_groups
 from convnetlab.data.grouping.names import groups_by_pattern
 from convnetlab.data.grouping.sketches import miniatures, stored_sketch
@@ -74,8 +74,9 @@ def load_data(
     """Read labelled images and split them into training, validation and test sets.
 
     `source` is a folder, a table of labels, an array file, a data set's name, a pair
-    (images, labels) or a dict of arrays. Files are decoded to squares of `image_size` by the
-    `resize` method. `columns` names a table's columns, as in `{"label": "Kind"}`. `group_by` is a
+    (images, labels) or a dict of arrays. Files are decoded to squares of `image_size`, if
+    given, by the `resize` method.
+    `columns` names a table's columns, as in `{"label": "Kind"}`. `group_by` is a
     regular expression for the part of a file's name that gives its group.
     """
     options = ReadOptions(image_size, resize, split_seed, columns, group_by)
@@ -87,6 +88,7 @@ def load_for_training(
     options: ReadOptions,
     progress: ProgressCallback,
     deadline: Deadline = NO_DEADLINE,
+    largest_side: int = DEFAULT_SIDE,
 ) -> Splits:
     """Load splits, and refuse them if a class lacks training images or the test set is empty."""
     if isinstance(source, Splits):
@@ -95,7 +97,7 @@ def load_for_training(
                 "This data is loaded already. To read it another way, give its source."
             )
         return source
-    data, _ = load_unchecked(source, options, progress, deadline)
+    data, _ = load_unchecked(source, options, progress, deadline, largest_side)
     _check_coverage(data.train, data.test)
     return data
 
@@ -105,6 +107,7 @@ def load_unchecked(
     options: ReadOptions,
     progress: ProgressCallback = None,
     deadline: Deadline = NO_DEADLINE,
+    largest_side: int = DEFAULT_SIDE,
 ) -> tuple[Splits, Listing]:
     """Load splits even if they are unfit to train on. Also return what the source lists."""
     image_size, resize, split_seed, columns, group_by = options
@@ -122,9 +125,16 @@ def load_unchecked(
         )
     else:
         place, plan = as_path(str(source)), (listing.examples, listing.classes, split_seed)
-        cache = ImageCache(place, (image_size, resize), listing.images, plan)
+        cache = ImageCache(place, (image_size, resize, largest_side), listing.images, plan)
         decoder = FileDecoder(
-            place, listing.images, image_size, resize, cache.reusable, progress, deadline
+            place,
+            listing.images,
+            image_size,
+            resize,
+            largest_side,
+            cache.reusable,
+            progress,
+            deadline,
         )
         split_images = cache.current or _decode_and_split(listing, decoder, split_seed, cache)
     return _as_splits(listing, split_images, source_name(source)), listing

@@ -116,3 +116,13 @@ def _hold_out(
             if is_needed and all(held[label] + n <= limits[label] for label, n in counts.items()):
                 move(group, 1)
     return np.isin(groups, list(chosen))
+
+
+def stable_subset(images: ImageSet, wanted: int, least_per_class: int = 10) -> torch.Tensor:
+    """Pick about `wanted` rows, in the classes' proportions but with some of even the rarest.
+
+    They are chosen by content, so most stay the same when images are added.
+    """
+    quotas = (images.class_counts() * (wanted / len(images))).ceil().clamp_min(least_per_class)
+    ranks = ranks_by(images.pixel_hashes.argsort(stable=True), images.strata)
+    return (ranks < quotas[images.strata]).nonzero()[:, 0]

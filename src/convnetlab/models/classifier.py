@@ -1,5 +1,6 @@
 """`Classifier`, the module from pixels to logits that every fitted model is, and `Ensemble`."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import cast
@@ -120,10 +121,19 @@ class Classifier(nn.Module):
 
 
 class Ensemble(nn.ModuleList):
-    """Classifiers that answer with the mean of their outputs. It is a `Classifier`'s `net`."""
+    """Classifiers that answer together. It is a `Classifier`'s `net`.
+
+    With `weights` it adds up their logits, and without, it takes the mean of their outputs.
+    """
+
+    def __init__(self, members: Iterable[nn.Module], weights: Sequence[float] = ()) -> None:
+        super().__init__(members)
+        self.weights = tuple(weights)
 
     def forward(self, pixels: Tensor) -> Tensor:
         logits = [member(pixels) for member in self]
+        if self.weights:
+            return torch.stack([w * z for w, z in zip(self.weights, logits, strict=True)]).sum(0)
         return cast(Classifier, self[0]).task.average(logits) if len(logits) > 1 else logits[0]
 
 

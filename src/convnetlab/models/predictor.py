@@ -108,7 +108,7 @@ class _CachedOutputs(nn.Module):
         self.outputs, self.first_row = outputs, 0
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.outputs[self.first_row : self.first_row + len(inputs)].to(inputs.device)
+        return self.outputs[self.first_row : self.first_row + len(inputs)].to(inputs)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # the outputs may be larger than memory

@@ -2,6 +2,7 @@
 
 from convnetlab.models.backbones.base import Backbone
 from convnetlab.models.backbones.earlier_run import RunBackbone
+from convnetlab.models.backbones.image_text import ImageTextBackbone
 from convnetlab.models.backbones.timm import TimmBackbone
 from convnetlab.models.nets.base import Architecture
 from convnetlab.models.nets.classic import MLP, LeNet
@@ -19,7 +20,7 @@ NETS: dict[str, type[Architecture]] = {
     "custom": Custom,
 }
 
-BACKBONE_SOURCES: tuple[type[Backbone], ...] = (TimmBackbone, RunBackbone)
+BACKBONE_SOURCES: tuple[type[Backbone], ...] = (TimmBackbone, ImageTextBackbone, RunBackbone)
 """Where pretrained weights can come from. Each has a `prefix`, as in `timm/NAME`."""
 
 

@@ -62,7 +62,7 @@ def _reliability_advice(run: RunResults) -> Iterator[Advice]:
 
 def _label_advice(run: RunResults) -> Iterator[Advice]:
     found, total = run.record.findings, sum(run.record.data.counts.values())
-    if sure := [suspect for suspect in found.training_suspects() if suspect.confidence >= SURE]:
+    if sure := [suspect for suspect in found.training_suspects() if suspect.is_likely_wrong]:
         count = _images(len(sure)) + " or more" * (len(found.suspect_labels) >= SUSPECTS_IN_A_RUN)
         reason = (
             f"A model that had not seen them firmly disputes the labels of {count}. "

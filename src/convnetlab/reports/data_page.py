@@ -30,6 +30,11 @@ def content(findings: Findings, thumbnails: Tensor) -> dict[str, Any]:
         "test_suspects": [
             cards[s.path] for s in findings.suspect_labels if s.split == "test" and s.path in cards
         ],
+        "odd_pictures": [
+            (kind, len(paths), [cards[path] for path in paths if path in cards])
+            for kind, paths in findings.odd_pictures.items()
+            if paths
+        ],
         "copies": [
             {
                 "title": title,

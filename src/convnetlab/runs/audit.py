@@ -36,8 +36,14 @@ class Audit(Displayable):
             "  with different labels": len(found.conflicts),
             "  in more than one split": len(found.leaks),
             "Labels that a model disputes": len(found.suspect_labels),
+            **{
+                f"Pictures that look {kind}": len(paths)
+                for kind, paths in found.odd_pictures.items()
+            },
+            "Shortcuts to a class": len(found.shortcuts),
             "Classes with very few images": len(found.small_classes),
         }
         lines = (f"{what:30}{count:8,}" for what, count in counts.items())
         title = f"{self.name}: {self.count:,} images, {found.judged:,} labels tested"
+        title += f", of which {found.wrong_labels} are wrong" if found.wrong_labels else ""
         return "\n".join([title, *lines, self.grouping]).rstrip()

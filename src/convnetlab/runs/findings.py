@@ -1,6 +1,6 @@
-"""The faults of a data set: duplicates, leaks, suspect labels and tiny classes."""
+"""The faults of a data set: duplicates, leaks, suspect labels, odd pictures and tiny classes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from convnetlab.data.image_set import Splits
 from convnetlab.runs.thumbnails import make_thumbnails
+from convnetlab.tasks.label_noise import LabelNoise
 from convnetlab.tasks.predictions import Predictions
 from convnetlab.utils.settings import Settings
 
@@ -26,6 +27,22 @@ class Suspect(Settings):
     confidence: float
     """In the suggested class, of a model that had not learned from the image."""
     split: str = "train"
+    chance_wrong: float | None = None
+    """That the label is wrong, given how many of the set's are. Format version 1 lacks it."""
+
+    @property
+    def is_likely_wrong(self) -> bool:
+        return self.confidence >= 0.9 if self.chance_wrong is None else self.chance_wrong > 0.5
+
+
+class WrongLabels(Settings):
+    """An estimate of how many of the tested labels are wrong."""
+
+    count: int
+    interval: tuple[int, int]
+
+    def __str__(self) -> str:
+        return f"about {self.count:,} ({self.interval[0]:,} to {self.interval[1]:,})"
 
 
 class Findings(Settings):
@@ -43,6 +60,10 @@ class Findings(Settings):
     """The likeliest first."""
     judged: int = 0
     """How many images had their labels tested."""
+    wrong_labels: WrongLabels | None = None
+    odd_pictures: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    """The paths of dark, blurred and foreign pictures, by those words. Only `check` looks."""
+    shortcuts: tuple[dict[str, str | float], ...] = ()
     small_classes: dict[str, int] = {}  # noqa: RUF012
     pictured: tuple[tuple[str, str, str], ...] = ()
     """The path, label and split of each image that has a thumbnail."""
@@ -62,12 +83,19 @@ class HeldOutScores:
     """The probability of the given label."""
     confidence: Tensor
     answers: Tensor
+    chance_wrong: Tensor
 
     @classmethod
-    def of(cls, rows: Tensor, predictions: Predictions) -> "HeldOutScores":
+    def of(cls, rows: Tensor, predictions: Predictions, noise: LabelNoise) -> "HeldOutScores":
         """Reduce the predictions for these rows."""
         likelihood = predictions.task.likelihood(predictions.outputs, predictions.labels)
-        return cls(rows, likelihood, predictions.confidence, predictions.answers)
+        return cls(
+            rows,
+            likelihood,
+            predictions.confidence,
+            predictions.answers,
+            noise.chance_wrong(predictions),
+        )
 
     @classmethod
     def joined(cls, parts: Sequence["HeldOutScores"]) -> "HeldOutScores":
@@ -75,7 +103,12 @@ class HeldOutScores:
 
 
 def find_faults(
-    data: Splits, scores: HeldOutScores, paths: Sequence[str], most_suspects: int | None = None
+    data: Splits,
+    scores: HeldOutScores,
+    noise: LabelNoise,
+    paths: Sequence[str],
+    most_suspects: int | None = None,
+    odd_rows: Mapping[str, list[int]] | None = None,
 ) -> tuple[Findings, Tensor]:
     """List the data's faults, with a thumbnail of each image pictured. `paths` spans all splits."""
     sets, task = dict(data.items()), data.task
@@ -96,6 +129,8 @@ def find_faults(
     shown += [row for row in suspect_rows if row >= len(data.pool)][: _SUSPECTS_PICTURED // 2]
     for kind in (conflicts, leaks, duplicate_sets):
         shown += [r for rows in kind[:_SETS_PICTURED] for r in _rows_to_show(rows, names, places)]
+    odd_rows = odd_rows or {}
+    shown += [row for rows in odd_rows.values() for row in rows[:_SETS_PICTURED]]
     shown = list(dict.fromkeys(shown))
 
     def as_paths(kind: list[list[int]]) -> tuple[tuple[str, ...], ...]:
@@ -103,6 +138,8 @@ def find_faults(
 
     counts = task.strata(labels).bincount(minlength=len(data.classes)).tolist()
     answers, confidences = task.spell(scores.answers[order]), scores.confidence[order].tolist()
+    chances = scores.chance_wrong[order].tolist()
+    count, low, high = (round(rate * len(scores.rows)) for rate in (noise.rate, *noise.interval))
     findings = Findings(
         skipped=dict(data.skipped),
         duplicates=as_paths(duplicate_sets),
@@ -115,10 +152,15 @@ def find_faults(
                 suggested=answer,
                 confidence=confidence,
                 split=places[row][0],
+                chance_wrong=chance,
             )
-            for row, answer, confidence in zip(suspect_rows, answers, confidences, strict=True)
+            for row, answer, confidence, chance in zip(
+                suspect_rows, answers, confidences, chances, strict=True
+            )
         ),
         judged=len(scores.rows),
+        wrong_labels=WrongLabels(count=count, interval=(low, high)) if len(scores.rows) else None,
+        odd_pictures={kind: tuple(paths[row] for row in rows) for kind, rows in odd_rows.items()},
         small_classes={c: n for c, n in zip(data.classes, counts, strict=True) if n < FEW_IMAGES},
         pictured=tuple((paths[row], names[row], places[row][0]) for row in shown),
     )

@@ -78,7 +78,8 @@ class RunResults(Displayable):
         if record.seed is None:
             return ""
         members = [dict(member.recipe or {}) for member in record.members]
-        return record.recipe.toml() if record.recipe else tomli_w.dumps({"members": members})
+        ensemble = {"weighted": bool(record.member_weights), "members": members}
+        return record.recipe.toml() if record.recipe else tomli_w.dumps(ensemble)
 
     @property
     def model_name(self) -> str:

@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from convnetlab.models.backbones.patches import Projection
 from convnetlab.models.classifier import Classifier, Ensemble
 from convnetlab.models.gradients.engine import GradientEngine, class_score
 from convnetlab.utils.device import repeatable
 from convnetlab.utils.errors import InputError, unknown
-from convnetlab.utils.pixels import Size, size_of
+from convnetlab.utils.pixels import Size, resize, size_of
 
 
 class _LayerOutput(NamedTuple):
@@ -26,7 +27,7 @@ class _LayerOutput(NamedTuple):
 
 @repeatable()
 def gradcam(engine: GradientEngine, pixels: Tensor, classes: Tensor, *, layer: str = "") -> Tensor:
-    """Compute Grad-CAM maps. An ensemble's map is the mean of its members'.
+    """Compute Grad-CAM maps. An ensemble's map is the weighted mean of its members'.
 
     `layer` is a name from `named_modules`.
     """
@@ -49,7 +50,8 @@ def _model_maps(
         view = model.views(inputs)[0]
     if isinstance(model.net, Ensemble):
         member_maps = [_model_maps(m, view.detach(), classes, net_maps) for m in model.net]
-        maps = torch.stack(member_maps).mean(0)
+        weights = model.net.weights or [1 / len(member_maps)] * len(member_maps)
+        maps = torch.tensordot(pixels.new_tensor(weights), torch.stack(member_maps), 1)
     else:
         maps = net_maps(model.net, view.detach(), classes) / model.temperature
 
@@ -70,28 +72,37 @@ def _net_maps(
     if grid is None:
         raise InputError("Grad-CAM needs a ConvNet or a vision transformer. Try smoothgrad.")
     named = [output for output in outputs if output.layer is layer]
-    chosen = named[-1] if named else _choose_layer(outputs, grid)
+    patches = [output for output in outputs if isinstance(output.layer, Projection)]
+    backbone = outputs[: outputs.index(patches[0])] if patches else outputs
+    chosen = named[-1] if named else _choose_layer(backbone, grid)
     if (layer and not named) or not _is_spatial(chosen.shape, grid):
         raise InputError("A named layer must give maps or patch tokens, and be in no ensemble.")
     batches = zip(pixels.split(batch_size), classes.split(batch_size), strict=True)
-    return torch.cat([_batch_maps(net, batch, targets, chosen, grid) for batch, targets in batches])
+    layers = [chosen] if named else [chosen, *patches]
+    return torch.cat([_batch_maps(net, batch, targets, layers, grid) for batch, targets in batches])
 
 
 def _batch_maps(
-    net: nn.Module, pixels: Tensor, classes: Tensor, chosen: _LayerOutput, grid: Size
+    net: nn.Module, pixels: Tensor, classes: Tensor, chosen: list[_LayerOutput], grid: Size
 ) -> Tensor:
-    calls, activations = count(), []
+    """Add up the evidence in the chosen layers. A head on patches reads several."""
+    activations: list[Tensor] = []
 
-    def capture(_: nn.Module, __: object, output: Tensor) -> Tensor | None:
-        if next(calls) != chosen.call:
+    def capture(call: int, calls: Iterator[int], *arguments: Any) -> Tensor | None:
+        if next(calls) != call:
             return None
-        activations.append(output.detach().requires_grad_())  # the backward pass stops here
-        return activations[0].clone()  # an in-place ReLU may follow
+        activations.append(arguments[-1].detach().requires_grad_())  # the backward pass stops here
+        return activations[-1].clone()  # an in-place ReLU may follow
 
-    with torch.enable_grad(), chosen.layer.register_forward_hook(capture):
-        [gradients] = torch.autograd.grad(class_score(net(pixels), classes).sum(), activations)
-    values, gradients = (_as_maps(tensor.detach(), grid) for tensor in (activations[0], gradients))
-    evidence = (values * gradients.mean((2, 3), keepdim=True)).sum(1, keepdim=True)
+    with torch.enable_grad(), ExitStack() as hooks:
+        for layer, call, _ in chosen:
+            hooks.enter_context(layer.register_forward_hook(partial(capture, call, count())))
+        gradients = torch.autograd.grad(class_score(net(pixels), classes).sum(), activations)
+    parts = []
+    for values, slopes in zip(activations, gradients, strict=True):
+        channel_weights = _as_maps(slopes, grid).mean((2, 3), keepdim=True)
+        parts.append((_as_maps(values.detach(), grid) * channel_weights).sum(1, keepdim=True))
+    evidence = torch.stack([resize(part, size_of(parts[-1])) for part in parts]).sum(0)
     # Where all the evidence is negative, the least negative is still where the net looks.
     floor = evidence.amin((2, 3), keepdim=True) * (evidence.amax((2, 3), keepdim=True) <= 0)
     return F.interpolate((evidence - floor).relu(), size_of(pixels), mode="bilinear")[:, 0]

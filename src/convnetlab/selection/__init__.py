@@ -1,1 +1,1 @@
-"""Model selection, on the training and validation images only: start at `policy`."""
+"""Model selection, on the training and validation images only: start at `select`."""

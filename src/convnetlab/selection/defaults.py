@@ -11,7 +11,7 @@ from convnetlab.utils.settings import Table
 
 _PHOTO_SIDE = 48
 _BATCH_SIZES = (4000, 256), (2000, 128), (300, 64), (0, 32)  # from so many images on
-_FEW_IMAGES = 300
+_FEW_IMAGES, _FEW_A_CLASS = 300, 50
 _IMBALANCE_RATIO = 1.5  # the largest class over the smallest
 
 
@@ -42,7 +42,8 @@ def default_balance(data: Splits) -> float:
 def fastnet_for(recipe: Recipe, data: Splits) -> Table:
     """Choose fastnet's settings for the data.
 
-    More images get a wider net and fewer epochs; larger images get one more block.
+    More images get a wider net and fewer epochs; larger images get one more block. Few images get
+    more augmentation.
     """
     count = len(recipe.data.subset(data.train, seed=0))
     side = recipe.data.size or min(recipe.net.natural_size(data.format.size))
@@ -58,6 +59,7 @@ def fastnet_for(recipe: Recipe, data: Splits) -> Table:
     }
     if large:
         defaults |= {"kernels": [3, 3], "patterns": 16, "round_up": True}
-    if count < _FEW_IMAGES and side < _PHOTO_SIDE:
+    has_few_a_class = count < _FEW_A_CLASS * len(data.classes) and count < 2000 and side >= 20
+    if count < _FEW_IMAGES or has_few_a_class:
         defaults |= {"resized_crop": 0.3, "rotate": 10, "contrast": 0.3}
     return defaults

@@ -23,9 +23,8 @@ class SearchLog:
 
     def attempts(self, winner: Scored) -> tuple[Attempt, ...]:
         """Compare each candidate with the winner, for run.json. Return () if there was only one."""
-        if len(self.outcomes) < 2:
-            return ()
-        return tuple(_attempt(outcome, winner) for outcome in self.outcomes)
+        outcomes = self.outcomes + [winner] * (winner not in self.outcomes)
+        return tuple(_attempt(one, winner) for one in outcomes) if len(outcomes) > 1 else ()
 
 
 def _attempt(outcome: Scored | Failure, winner: Scored) -> Attempt:

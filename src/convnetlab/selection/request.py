@@ -17,7 +17,7 @@ RecipeSource = Recipe | Mapping[str, Any] | StrPath | None
 ModelChoice = StrPath | Run | CustomModel | None
 """A net's name, `timm/NAME`, an earlier run, or a user's own module."""
 
-_MEMBERS = "members"
+_MEMBERS, _WEIGHTED = "members", "weighted"
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,11 @@ class Request:
         return _MEMBERS in self.settings
 
     @property
+    def is_weighted(self) -> bool:
+        """Whether an ensemble's members get weights, from their held-out predictions."""
+        return self.settings.get(_WEIGHTED) is True
+
+    @property
     def names_a_model(self) -> bool:
         return self.is_ensemble or self.settings.get("model", "auto") != "auto"
 
@@ -62,7 +67,7 @@ class Request:
         if not self.is_ensemble:
             return [Recipe(**self.settings)] if self.names_a_model else []
         members = self.settings[_MEMBERS]
-        if others := self.settings.keys() - {_MEMBERS}:
+        if others := self.settings.keys() - {_MEMBERS, _WEIGHTED}:
             raise InputError(
                 f"An ensemble's recipe takes '{min(others)}' only inside its [[members]]."
             )
@@ -70,6 +75,8 @@ class Request:
             isinstance(members, list) and members and all(isinstance(m, Mapping) for m in members)
         ):
             raise InputError("Give each of an ensemble's recipes as a [[members]] table.")
+        if not isinstance(self.settings.get(_WEIGHTED, False), bool):
+            raise InputError("The setting 'weighted' is true or false.")
         return [Recipe(**member) for member in members]
 
     def validate(self) -> None:
@@ -78,7 +85,7 @@ class Request:
             self.recipes()
             return
         errors = []
-        for model in ("fastnet", backbones("strong")[0].model):
+        for model in ("fastnet", backbones("first")[0].model):
             try:
                 Recipe(**self.settings | {"model": model})
                 return

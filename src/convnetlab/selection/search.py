@@ -52,14 +52,18 @@ class ModelSearch:
         try:
             scored = self.run(candidate, subset)
         except CANDIDATE_FAILURES as error:
-            self.log.outcomes.append(failure := _failure(name, error))
-            logger.info(f"Passed over {name}. {failure.reason}")
-            return failure
+            return self.pass_over(name, error)
         if count := len(scored.held_out):
             logger.info(f"{name}: {1 - scored.error:.1%} of {count:,} held-out images")
         else:
             logger.info(f"{name}: no image is left to judge it on")
         return scored
+
+    def pass_over(self, name: str, error: Exception) -> Failure:
+        """Record why a candidate has no result."""
+        self.log.outcomes.append(failure := _failure(name, error))
+        logger.info(f"Passed over {name}. {failure.reason}")
+        return failure
 
     def with_tta(self, scored: Scored) -> Scored:
         """Score a trained net's weights again, with test-time augmentation."""
@@ -68,15 +72,14 @@ class ModelSearch:
         result = calibrate_net(scored.result, recipe, self.data, self.context)
         return self._scored(Candidate(f"{scored.name}, with TTA", recipe), result, self.data)
 
-    def ensemble(self, members: Sequence[Scored]) -> Scored:
+    def ensemble(self, members: Sequence[Scored], *, weighted: bool) -> Scored:
         """Build and score an ensemble of fitted candidates."""
-        result = fit_ensemble([member.result for member in members], self.data.format)
+        result = fit_ensemble(
+            [member.result for member in members], self.data.format, weighted=weighted
+        )
         name = "ensemble: " + " + ".join(member.name for member in members)
         seconds = sum(member.seconds_per_image for member in members)
-        self.log.outcomes.append(
-            scored := Scored(name, result, self.data, members[0].balance, seconds)
-        )
-        return scored
+        return Scored(name, result, self.data, members[0].balance, seconds)
 
     def seconds_left(self) -> float:
         return self.context.deadline.seconds_left()

@@ -1,4 +1,4 @@
-"""Ensembles: the calibrated mean of the members' outputs."""
+"""Ensembles: the calibrated mean of the members' outputs, or a weighted sum of their logits."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,28 +14,37 @@ from convnetlab.tasks.base import Task
 from convnetlab.tasks.predictions import Predictions, on_shared_images
 from convnetlab.training.result import FitResult
 from convnetlab.training.spec import ModelSpec
+from convnetlab.training.stacking import fit_stack
 from convnetlab.utils.seeding import stream
 
 _SUBSETS = 100
 
 
-def fit_ensemble(members: Sequence[FitResult], image_format: ImageFormat) -> FitResult:
-    """Average the members, and calibrate that on the images which all of them held out."""
+def fit_ensemble(
+    members: Sequence[FitResult], image_format: ImageFormat, *, weighted: bool = False
+) -> FitResult:
+    """Join the members. Any weights, and the calibration, come from images that all held out."""
     first, shared = members[0], on_shared_images([member.held_out for member in members])
     task = first.model.task
-    model = Classifier(Ensemble(member.model for member in members), task, image_format)
-    model.set_calibration(task.calibrate(_mean_logits(shared), shared[0].labels))
+    weights, logits = tuple[float, ...](), _mean_logits(shared)
+    if weighted:
+        own = torch.stack([task.to_logits(part.outputs) for part in shared])
+        stack = fit_stack(task, own, shared[0].labels, shared[0].groups)
+        weights, logits = tuple(stack.weights.tolist()), stack.held_out
+    model = Classifier(Ensemble((member.model for member in members), weights), task, image_format)
+    model.set_calibration(task.calibrate(logits, shared[0].labels))
     spec = ModelSpec(
         task=task.name,
         classes=task.classes,
         image_format=image_format,
         size=image_format.size,
         members=tuple(member.spec for member in members),
+        member_weights=weights,
     )
     return FitResult(
         model.to(first.model.device).eval(),
         spec,
-        combine_predictions(model, shared),
+        replace(shared[0], outputs=task.activate(model.calibrated(logits))),
         first.history,
         torch.stack([member.class_counts for member in members]).amax(0),
         min(member.passes for member in members),
@@ -47,7 +56,7 @@ def fit_ensemble(members: Sequence[FitResult], image_format: ImageFormat) -> Fit
 def combine_predictions(
     ensemble: Classifier, member_predictions: Sequence[Predictions]
 ) -> Predictions:
-    """Compute an ensemble's predictions from those of its members for the same images."""
+    """Compute an unweighted ensemble's predictions from its members' for the same images."""
     logits = ensemble.calibrated(_mean_logits(member_predictions))
     return replace(member_predictions[0], outputs=ensemble.task.activate(logits))
 

@@ -101,6 +101,7 @@ def _fit_probe(recipe: Recipe, data: Splits, context: RunContext) -> FitResult:
         passes=len(data.train) + len(data.val),
         notes=tuple(notes),
         feature_view=head.view,
+        last_layer_loss=head.last_layer_loss,
     )
 
 

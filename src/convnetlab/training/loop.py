@@ -27,8 +27,6 @@ from convnetlab.utils.pixels import Size, as_float, channels_last
 from convnetlab.utils.progress import track
 from convnetlab.utils.seeding import global_stream, stream
 
-"""About how many times a run is evaluated for its learning curves."""
-
 
 @dataclass(frozen=True)
 class TrainingOutcome:
@@ -156,7 +154,9 @@ def train(
                 require_finite(ranks.all_reduce(loss), done)
             if epochs_left >= 0 and ((step.ends_epoch and is_due) or deadline.has_passed()):
                 with average.swapped_in():
-                    monitor.check(done, done / examples.batches, keep=val_joins)
+                    monitor.check(
+                        done, done / examples.batches, keep=val_joins, is_last=done == total
+                    )
             advance(prod(sizes[step.number]))
             pace(prod(sizes[step.number]))
             checkpoint.save_if_due(done)

@@ -2,15 +2,19 @@
 
 import copy
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from convnetlab.data.image_set import ImageSet
 from convnetlab.models.classifier import Classifier, ViewConfig
+from convnetlab.models.modules import copy_of
+from convnetlab.training.cuda_graph import is_built_in
 from convnetlab.training.history import History, curve_point
 from convnetlab.training.optimisers.schedule import Schedule
 from convnetlab.utils.errors import DivergedError, InputError
 
 TRAINING_IMAGES_CHECKED = 500
+_IMAGES_FOR_STATISTICS = 128
 
 
 class Monitor:
@@ -32,22 +36,40 @@ class Monitor:
         self.kept_weights: dict[str, Tensor] = {}
         """The best ones, for early stopping; or the last before the validation images joined in."""
 
-    def check(self, step: int, epoch: float, *, keep: bool = False) -> None:
+    def check(self, step: int, epoch: float, *, keep: bool, is_last: bool) -> None:
         """Add a row to the learning curves. Snapshot the weights if `keep`, or for `patience`."""
         row = {"step": step, "epoch": epoch}
+        model = self.model if is_last else self._with_current_statistics()
         for name, images in self.eval_sets.items():
-            logits = self.model.predictor().predict_batches(images.images)
+            logits = model.predictor().predict_batches(images.images)
             require_finite(logits, step)
             row |= curve_point(self.model.task, name, logits, images.labels)
         self.history.append(row)
         if keep or (self.patience and not self._checks_since_the_best()):
-            self.kept_weights = copy.deepcopy(self.model.net.state_dict())
+            self.kept_weights = copy.deepcopy(model.net.state_dict())
 
     def out_of_patience(self) -> bool:
         """Say whether to stop early, because the validation loss has stopped falling."""
         return (
             bool(self.patience and self.history) and self._checks_since_the_best() >= self.patience
         )
+
+    @torch.no_grad()
+    def _with_current_statistics(self) -> Classifier:
+        """Copy the model, and measure the statistics of its batch normalisation afresh.
+
+        Running statistics lag behind the weights. While those still move fast, that can leave a
+        net no better than chance on pictures with a plain background.
+        """
+        layers = self.model.named_modules()
+        names = [name for name, one in layers if isinstance(one, nn.BatchNorm2d) and one.training]
+        if not names or not is_built_in(self.model):
+            return self.model
+        model, images = copy_of(self.model).eval(), self.eval_sets["train"].images
+        for name in names:
+            vars(model.get_submodule(name).train())["momentum"] = 1
+        model(images[:_IMAGES_FOR_STATISTICS].to(model.device))
+        return model.eval()
 
     def _checks_since_the_best(self) -> int:
         losses = [row["val_loss"] for row in self.history]

@@ -39,6 +39,8 @@ class DataSettings(Settings):
 
     size: Annotated[int, Field(ge=0, le=MAX_SIDE)] = 0
     """The side of the square that the net works on. Zero leaves it to the net."""
+    keep_proportions: bool = False
+    """Instead of that square, work on a rectangle of its area, shaped like the images."""
     train_fraction: Annotated[float, Field(gt=0, le=1)] = 1
     per_class: NonNegativeInt = 0
     use_val: bool = False
@@ -75,6 +77,7 @@ _DEPENDS_ON = {
     "input_noise_kind": "input_noise",
     "weight_noise_mode": "weight_noise",
     "shared_filters": "filters",
+    "keep_proportions": "size",
     **{f"adversarial_{key}": "adversarial" for key in ("norm", "steps", "share")},
 }
 
@@ -234,10 +237,13 @@ class Recipe(Mapping[str, Any]):
                 not pretrained
                 and (head != "softmax" or any(map(get, ("weights", "finetune", "head_penalty"))))
             ),
-            "fine-tuning starts from head=softmax": get("finetune") and head != "softmax",
+            "fine-tuning starts from head=softmax or head=patches": (
+                get("finetune") and head not in {"softmax", "patches"}
+            ),
             "finetune_layers needs finetune=true": get("finetune_layers") and not get("finetune"),
-            "neighbours is for head=knn, and head_penalty for the other heads": (
-                get("head_penalty") if head == "knn" else get("neighbours")
+            "neighbours is for head=knn, and head_penalty for softmax, svm and rbf": (
+                (get("head_penalty") and head in {"knn", "patches"})
+                or (get("neighbours") and head != "knn")
             ),
         }
         for problem, found in conflicts.items():
@@ -292,7 +298,9 @@ def _default_settings(given: Mapping[str, Any]) -> Table:
         return dict(_FROM_SCRATCH)
     asks_for_loop = given.keys() & {*loop_settings(), "finetune_layers"}
     if net.finetune or (asks_for_loop and "finetune" not in given):
-        is_transformer = any(word in model for word in ("vit", "deit", "swin", "eva", "beit"))
+        is_transformer = any(
+            word in model.lower() for word in ("vit", "deit", "swin", "eva", "beit")
+        )
         own = _FINETUNING_A_RUN if kind is RunBackbone else _FINETUNING_A_CONVNET
         if is_transformer and kind is not RunBackbone:
             own = {}

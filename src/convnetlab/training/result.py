@@ -40,6 +40,8 @@ class FitResult:
     notes: tuple[str, ...] = ()
     feature_view: str = ""
     """For a head on frozen features: which of them it reads."""
+    last_layer_loss: float = 1
+    """For a `patches` head: the loss of the last layer alone, as a multiple of its own."""
     fold_models: tuple[FoldModel, ...] = ()
     """For a trained net: those that gave `held_out`, which can be asked again with other views."""
     members: tuple["FitResult", ...] = ()

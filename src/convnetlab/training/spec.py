@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from convnetlab.data.image_format import ImageFormat, Side
+from convnetlab.data.image_format import MAX_SIDE, ImageFormat, Side
 from convnetlab.data.image_set import ImageSet, Splits
 from convnetlab.models.backbones.base import Backbone
 from convnetlab.models.classifier import Classifier, Ensemble, ViewConfig
@@ -25,6 +25,7 @@ from convnetlab.training.recipe import Recipe
 from convnetlab.training.regularisers.geometry import Crop, Fivefold, Flip, Translate
 from convnetlab.utils.device import Hardware
 from convnetlab.utils.errors import InputError, unknown
+from convnetlab.utils.pixels import Size
 from convnetlab.utils.seeding import global_stream
 from convnetlab.utils.settings import Settings
 
@@ -42,6 +43,8 @@ class ModelSpec(Settings):
     recipe: Recipe | None = None
     members: tuple["ModelSpec", ...] = ()
     """An ensemble has these instead of a recipe."""
+    member_weights: tuple[float, ...] = ()
+    """Of the members' logits. Without them, the members' outputs are averaged."""
     source: "ModelSpec | None" = None
     """The earlier run whose features this model uses. Its own folder is never needed again."""
 
@@ -55,7 +58,7 @@ class ModelSpec(Settings):
             task=data.task.name,
             classes=data.classes,
             image_format=data.format,
-            size=(side, side) if (side := recipe.data.size) else natural,
+            size=_input_size(recipe, data.format) if recipe.data.size else natural,
             recipe=recipe,
             source=source,
         )
@@ -103,7 +106,7 @@ class ModelSpec(Settings):
     def rebuild(self, module: CustomModel | None) -> Classifier:
         """Build a model whose stored weights are still to be loaded."""
         if self.recipe is None:
-            members = Ensemble(member.rebuild(module) for member in self.members)
+            members = Ensemble((one.rebuild(module) for one in self.members), self.member_weights)
             return Classifier(members, self.build_task(), self.image_format)
         source = self.source.rebuild(module) if self.source else None
         with global_stream(0, "initialisation"), refusing_too_many_weights():
@@ -156,6 +159,18 @@ class ModelSpec(Settings):
             corners=tta and is_shifted,
             mirror=tta and recipe.regulariser(Flip).flip,
         )
+
+
+def _input_size(recipe: Recipe, image_format: ImageFormat) -> Size:
+    """Make a square of the recipe's size or, with `keep_proportions`, a rectangle of that area."""
+    side, step = recipe.data.size, recipe.net.size_step
+    if not recipe.data.keep_proportions:
+        return side, side
+    height, width = (
+        min(MAX_SIDE // step, max(2, round(length * side / image_format.side / step))) * step
+        for length in image_format.size
+    )
+    return height, width
 
 
 def _check_output(model: Classifier, pixels: torch.Tensor) -> None:

@@ -38,14 +38,14 @@ def resize(images: Tensor, size: Size, *, sharp: bool = False) -> Tensor:
     # ONNX's own antialiasing gives other values, and CUDA's plain kernel takes the images in turn.
     if (shrinks and torch.compiler.is_exporting()) or (sharp and images.is_cuda):
         down, across = (
-            _resize_matrix(old, new, images.device, blurs=shrinks)
+            resize_matrix(old, new, images.device, blurs=shrinks)
             for old, new in zip(size_of(images), size, strict=True)
         )
         return down @ images @ across.T
     return F.interpolate(images, size, mode="bilinear", antialias=shrinks)
 
 
-def _resize_matrix(old: int, new: int, device: torch.device, *, blurs: bool) -> Tensor:
+def resize_matrix(old: int, new: int, device: torch.device, *, blurs: bool) -> Tensor:
     """Build the matrix (new, old) that resizes along one axis."""
     sources, targets = (torch.arange(count, device=device) + 0.5 for count in (old, new))
     offsets = sources - targets[:, None] * (old / new)

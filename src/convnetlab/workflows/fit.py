@@ -20,9 +20,11 @@ from convnetlab.runs.provenance import with_sources, without_seen_by_sources
 from convnetlab.runs.record import DataRecord, Record, library_versions
 from convnetlab.runs.run import Run
 from convnetlab.selection.budget import SECONDS_TO_SAVE
-from convnetlab.selection.policy import select_model
+from convnetlab.selection.effort import Effort, effort_named
 from convnetlab.selection.request import ModelChoice, RecipeSource, Request
 from convnetlab.selection.search import ModelSearch
+from convnetlab.selection.select import select_model
+from convnetlab.tasks.label_noise import LabelNoise
 from convnetlab.tasks.predictions import find_rows
 from convnetlab.training.context import RunContext
 from convnetlab.training.torchrun import as_leader, follow, join_ranks
@@ -44,6 +46,7 @@ def fit(
     recipe: RecipeSource | Request = None,
     *,
     model: ModelChoice = None,
+    effort: str = "normal",
     seed: int = 0,
     device: str = "auto",
     out: StrPath | None = None,
@@ -57,20 +60,22 @@ def fit(
     """Train a classifier and score it once on the test set.
 
     `model` is a net's name, `timm/NAME`, an earlier run or your own module; by default the best of
-    several is chosen. `options` are those of `load_data`, and settings such as `epochs=5`, which
-    are laid over the recipe. `budget` is the most seconds to take.
+    several is chosen, with an `effort` of quick, normal or best. `options` are those of
+    `load_data`, and settings such as `epochs=5`, which are laid over the recipe.
+    `budget` is the most seconds to take.
 
     The run is stored in `out` or, without that, in a new folder within `runs_folder`, if given.
     """
     reading, settings = ReadOptions.split_off(options)
     request = recipe if isinstance(recipe, Request) else Request.of(recipe, model, settings)
     request.validate()
+    level = effort_named(effort)
     deadline = budget if isinstance(budget, Deadline) else Deadline.after(budget)
     deadline.require(_FEWEST_SECONDS)
     context = RunContext(seed, Hardware.choose(device), deadline, progress, request.module)
 
     # Identifies this call, to find its interrupted folder and to check that all ranks agree.
-    job = ascii((str(data) if is_path(data) else None, request.settings, reading, seed))
+    job = ascii((str(data) if is_path(data) else None, request.settings, reading, seed, effort))
     context = join_ranks(context, device, job)
     if context.ranks.rank > 0:
         return follow(context)  # under torchrun, the other ranks only help to train
@@ -84,8 +89,8 @@ def fit(
             if folder
             else nullcontext() as checkpoints
         ):
-            splits = load_for_training(data, reading, progress, deadline)
-            run = _fit_and_test(request, splits, replace(context, checkpoints=checkpoints))
+            splits = load_for_training(data, reading, progress, deadline, level.largest_side)
+            run = _fit_and_test(request, level, splits, replace(context, checkpoints=checkpoints))
             if folder:
                 _save(run, folder, overwrite=overwrite)
         if folder and report:
@@ -93,7 +98,7 @@ def fit(
     return context.ranks.broadcast(run)
 
 
-def _fit_and_test(request: Request, data: Splits, context: RunContext) -> Run:
+def _fit_and_test(request: Request, effort: Effort, data: Splits, context: RunContext) -> Run:
     """Select and fit a model, score it on the test set, and assemble the run."""
     sizes = ", ".join(f"{len(images):,} {split}" for split, images in data.items())
     logger.info(f"{data.name}: {len(data.classes)} classes; images: {sizes}")
@@ -106,7 +111,7 @@ def _fit_and_test(request: Request, data: Splits, context: RunContext) -> Run:
 
     started = time.perf_counter()
     search = ModelSearch(data, with_sources(context, request.recipes()))
-    winner = select_model(request, search)
+    winner = select_model(request, search, effort)
     result, seconds = winner.result, time.perf_counter() - started
 
     test = result.predict(data.test, context)
@@ -118,9 +123,10 @@ def _fit_and_test(request: Request, data: Splits, context: RunContext) -> Run:
         inherited.insert(0, Seen.of(left_out))
 
     # Test labels are not judged: mending those that the model disputes would flatter it.
-    scores = HeldOutScores.of(find_rows(result.held_out.ids, data.pool.ids), result.held_out)
+    noise = LabelNoise.fit(result.held_out)
+    scores = HeldOutScores.of(find_rows(result.held_out.ids, data.pool.ids), result.held_out, noise)
     findings, thumbnails = find_faults(
-        data, scores, data.pool.names + data.test.names, SUSPECTS_IN_A_RUN
+        data, scores, noise, data.pool.names + data.test.names, SUSPECTS_IN_A_RUN
     )
 
     record = Record(

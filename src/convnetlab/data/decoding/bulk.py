@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from math import sqrt
+from math import log2, sqrt
 from pathlib import Path
 from statistics import median
 from typing import Any, Literal
@@ -44,7 +44,8 @@ METADATA_DTYPE = np.dtype(
 """A file's metadata, as the cache stores it. 8-bit images have no `low` or `high`."""
 
 _HEADERS_READ = 100
-_SIDES = (*range(1, 16), *(n << k for k in (2, 3, 4, 5) for n in (4, 5, 6, 7)))  # 16, 20, ... 224
+_SIDES = (*range(1, 16), *(n << k for k in range(2, 7) for n in (4, 5, 6, 7)))  # 16, 20, ... 448
+_LONG, _LONGEST = 1.6, 16  # ratios of the sides; a camera's 3:2 is not long
 _FILES_A_TASK = 8
 _BYTES_A_CHUNK = 2**25
 
@@ -72,11 +73,13 @@ class CachedImages:
     """For a file's position, its row in `decoded`."""
 
 
-def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> ImageFormat:
+def choose_format(
+    paths: Sequence[Path], side: int | None, resize: Resize, largest: int = DEFAULT_SIDE
+) -> ImageFormat:
     """Choose the size, and guess the channels, from the headers of some files.
 
-    Small images keep the size that nearly all of them have. Others become squares of about their
-    typical size, up to 224.
+    Small images keep the size that nearly all of them have. Others get about their typical area,
+    up to `largest` squared: as squares or, if nearly all are long the same way, in their shape.
     """
     sizes, coloured = [], []
     # Chosen by name, so that nearly the same files are looked at after others come or go.
@@ -87,21 +90,28 @@ def choose_format(paths: Sequence[Path], side: int | None, resize: Resize) -> Im
             coloured.append(is_coloured)
         if side and sum(coloured) > most_outliers(_HEADERS_READ):
             break
-    height, width = (side, side) if side else _usual_size(sizes or [(1, 1)])
+    height, width = (side, side) if side else _usual_size(sizes or [(1, 1)], largest)
     channels: Literal[1, 3] = 3 if is_common(np.array(coloured)) else 1
     return ImageFormat(
         height=height, width=width, channels=channels, resize=resize, whole_files=True
     )
 
 
-def _usual_size(sizes: list[Size]) -> Size:
+def _usual_size(sizes: list[Size], largest: int) -> Size:
     [(commonest, count)] = Counter(sizes).most_common(1)
     typical = median(sqrt(height * width) for height, width in sizes)
-    is_shared = len(sizes) - count <= max(most_outliers(len(sizes)), len(sizes) // 10)
-    if is_shared and round(typical) <= DEFAULT_SIDE and max(commonest) <= MAX_SIDE:
+    exceptions = max(most_outliers(len(sizes)), len(sizes) // 10)
+    is_shared = len(sizes) - count <= exceptions
+    if is_shared and round(typical) <= largest and max(commonest) <= MAX_SIDE:
         return commonest
-    side = min(_SIDES, key=lambda side: abs(side - typical))
-    return side, side
+    side = min((side for side in _SIDES if side <= largest), key=lambda side: abs(side - typical))
+    ratios = [height / width for height, width in sizes]
+    tall, wide = sum(r >= _LONG for r in ratios), sum(r <= 1 / _LONG for r in ratios)
+    if len(sizes) - max(tall, wide) > exceptions or not max(tall, wide):
+        return side, side
+    # In coarse steps, so that a few more files seldom change it.
+    stretch = 2 ** (round(4 * log2(min(max(median(ratios), 1 / _LONGEST), _LONGEST))) / 8)
+    return max(1, round(side * stretch)), max(1, round(side / stretch))
 
 
 def needed_format(guess: ImageFormat, metadata: NDArray[Any]) -> ImageFormat:

@@ -5,10 +5,12 @@ from torch import Tensor, nn
 from convnetlab.models.backbones.base import (
     ALL,
     LAST,
+    MAPS,
     Backbone,
     FeatureExtractor,
     FeatureGroups,
     TransferNet,
+    middle_maps,
     pooled,
 )
 from convnetlab.models.classifier import Classifier
@@ -60,7 +62,8 @@ class RunFeatures(FeatureExtractor):
             values = layer(values)
             if values.ndim == 4:
                 stages[size_of(values)] = values
-        return {ALL: pooled(list(stages.values()), self.blocks), LAST: [values]}
+        maps = list(stages.values())
+        return {MAPS: maps and middle_maps(maps), ALL: pooled(maps, self.blocks), LAST: [values]}
 
 
 def _flatten_sequential(net: nn.Module) -> list[nn.Module]:

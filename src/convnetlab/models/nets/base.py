@@ -42,6 +42,11 @@ class Architecture(Settings):
         """Whether it starts from weights that were learned elsewhere."""
         return False
 
+    @property
+    def size_step(self) -> int:
+        """The number of pixels of which the sides of its input should be multiples."""
+        return 1
+
     def build(self, shape: Shape, classes: int) -> nn.Module:
         raise NotImplementedError
 

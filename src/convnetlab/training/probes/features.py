@@ -97,6 +97,7 @@ def _compute_and_cache(
     if not missing:
         return
     extractor = replace(model.predictor(), module=_Extractor(model)).optimised()
+    has_maps = find_transfer_net(model).features.keeps_maps
     most = _LARGEST_BATCH_ON_A_CPU if model.device.type == "cpu" else _IMAGES_PER_FILE
     size, pace = min(extractor.batch_size, most), Pace(context.deadline, len(missing))
     with track(context.progress, "Computing features", len(missing)) as advance:
@@ -108,7 +109,9 @@ def _compute_and_cache(
                 parts.append(extractor.predict_batches(batch)[: len(some)])
                 advance(len(some))
                 pace(len(some))
-            _store(folder, images.pixel_hashes[rows], features := torch.cat(parts))
+            features = torch.cat(parts)
+            features = features.half() if has_maps else features  # maps are large
+            _store(folder, images.pixel_hashes[rows], features)
             yield images.pixel_hashes[rows].tolist(), features
 
 

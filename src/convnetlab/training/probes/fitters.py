@@ -24,8 +24,8 @@ from convnetlab.utils.deadline import Deadline
 _MOST_EXAMPLES = 2500  # beyond this, an even sample spans the space in which the weights lie
 
 
-class HeadFitter(Protocol):
-    """A fitter of one kind of head, to several subsets of one set of features at once."""
+class Fitter(Protocol):
+    """A fitter of a head or a part of one, to several subsets of one set of features at once."""
 
     options: Sequence[float]
     """The values of its one setting to try, in order, for as long as they improve."""
@@ -35,6 +35,10 @@ class HeadFitter(Protocol):
 
     def state(self, option: float) -> dict[str, Tensor]:
         """Return the head's state dict for the last subset that was fitted."""
+
+
+class HeadFitter(Fitter, Protocol):
+    """A fitter of a whole head."""
 
     def describe(self, option: float) -> str: ...
 

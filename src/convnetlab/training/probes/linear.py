@@ -96,3 +96,14 @@ def truncated_eigh(gram: Tensor) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh(gram)
     kept = values > 1e-6 * values[-1].clamp_min(1e-20)
     return values[kept], vectors[:, kept]
+
+
+def gain_for(variances: Tensor, *, one_scale: bool) -> Tensor:
+    """Compute the factors that standardise features, one for all or one for each.
+
+    The last layer keeps its own proportions. Joined layers have no scale in common.
+    """
+    floor = 0.01 * variances.mean() + 1e-12  # keeps a nearly dead feature from being blown up
+    return (
+        (variances.mean() if one_scale else variances).clamp_min(floor).rsqrt().expand_as(variances)
+    )
