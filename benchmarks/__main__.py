@@ -9,7 +9,6 @@ import torch
 from benchmarks import (
     attacks,
     augmentation,
-    choices,
     cifar,
     commands,
     every_command,
@@ -30,7 +29,6 @@ GROUPS = {
     "fine-tuning": commands.fine_tuning_rows,
     "few-images": other_sets.few_image_rows,
     "other-sets": other_sets.rows,
-    "choices": choices.rows,
     "coverage": splits.coverage_rows,
     "copies": splits.copy_rows,
     "many-images": scale.small_rows,

@@ -2,15 +2,17 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
 
 import convnetlab as cnl
-from benchmarks.choices import cut_down
 from benchmarks.commands import MOBILENET, against_fastai
 from benchmarks.measure import Row
+from convnetlab.data.splitting import stratified_subset
 
+_TEST_IMAGES = 1000
 _SETS = ("flowers", "tiny-imagenet-b", "fashion-mnist", "svhn")
 
 
@@ -23,6 +25,17 @@ def rows(data: Path) -> Iterator[Row]:
     yield _row("tiny-imagenet-b", cut_down(data / "tiny-imagenet-b"))
     yield _row("fashion-mnist, 200 a class", cut_down(data / "fashion-mnist", 200))
     yield _row("svhn", cut_down(data / "svhn"))
+
+
+def cut_down(folder: Path, per_class: int = 0) -> cnl.Splits:
+    data = cnl.load_data(folder)
+    data = replace(data, test=data.test.sample(_TEST_IMAGES, 0, "benchmark"))
+    pool = stratified_subset(data.pool, 0, per_class=per_class)
+    if len(pool) == len(data.pool):
+        return data
+    arrays = {"x_train": pool.images, "y_train": pool.labels}
+    arrays |= {"x_test": data.test.images, "y_test": data.test.labels}
+    return replace(cnl.load_data(arrays), format=data.format)
 
 
 def write_folder(root: Path, images: cnl.ImageSet) -> None:

@@ -177,3 +177,13 @@ def test_a_budget_is_not_risked_on_a_further_download(monkeypatch):
     winner, _, log = search_on(photos(), fit, deadline=Deadline.after(1000))
     assert members(winner) == {SMALL}
     assert "no download" in log.outcomes[1].reason
+
+
+def test_the_recipe_of_a_first_look_can_be_fitted_on_all_the_images():
+    fit = replayed(lambda _, data: OutOfTimeError(2, 1) if len(data.val) else 0.0)
+    assert search_on(photos(7000, 200), fit)[0].result.spec.recipe["head"] == "softmax"
+
+
+def test_a_net_with_no_errors_on_few_images_does_not_shut_out_other_backbones():
+    fit = replayed({SMALL: 0.08, "fastnet": 0.0})
+    assert SIGLIP in search_on(photos(200, 40, side=64), fit)[1]

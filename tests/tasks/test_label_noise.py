@@ -34,3 +34,12 @@ def test_a_models_own_mistakes_are_not_counted_as_wrong_labels():
     assert (~held_out.is_right).sum() > 700
     assert noise.rate < 0.003
     assert (noise.chance_wrong(held_out) > 0.5).sum() <= 10
+
+
+def test_favour_to_a_rare_class_does_not_look_like_wrong_labels():
+    labels, rows = (torch.arange(6000) % 20 == 0).long(), torch.arange(6000)
+    task = SingleLabel(("usual", "rare"))
+    evidence = 1.5 * (1.5 * task.targets(labels) + torch.randn(6000, 2))  # as if equally common
+    assert (
+        LabelNoise.fit(Predictions(task, task.activate(evidence), labels, rows, rows)).rate < 0.003
+    )

@@ -14,6 +14,7 @@ from convnetlab.training.spec import ModelSpec
 
 _MOST_ENLARGED = 2.2  # a backbone gains from enlarged images, but not without end
 _MANY_IMAGES = 2000
+_SHORT_IMAGES_SEEN, _SHORT_EPOCHS, _SHORT_BATCH_SIZE = 40_000, 15, 128
 _FINE_TUNING_IMAGES_SEEN, _FINE_TUNING_EPOCHS = 1800, (3, 12)
 
 
@@ -35,7 +36,7 @@ def size_for(backbone: BackboneInfo, data: Splits, largest: float = inf) -> int:
 
 def probe(backbone: BackboneInfo, size: int, data: Splits, **settings: Any) -> Candidate:
     """Describe a head on a backbone's frozen features: on its patches, if the set's size allows."""
-    settings = {"head": "patches" if patch_head.can_fit(data.pool) else "softmax"} | settings
+    settings = {"head": _head_for(data)} | settings
     recipe = Recipe(
         model=backbone.model, size=size, keep_proportions=True, use_val=True, **settings
     )
@@ -53,6 +54,14 @@ def from_scratch(data: Splits, **settings: Any) -> Candidate:
     return Candidate("fastnet from scratch", recipe, work=_work(recipe, data, per_image))
 
 
+def short_run(data: Splits, **settings: Any) -> Candidate:
+    """Describe a fastnet that trains only for long enough to judge labels."""
+    usual = fastnet_for(Recipe(model="fastnet"), data)
+    epochs = min(usual["epochs"], _SHORT_EPOCHS, max(2, _SHORT_IMAGES_SEEN // len(data.train)))
+    batch_size = min(usual["batch_size"], _SHORT_BATCH_SIZE)
+    return from_scratch(data, epochs=epochs, batch_size=batch_size, **settings)
+
+
 def fine_tuned(backbone: BackboneInfo, size: int, data: Splits, **settings: Any) -> Candidate:
     """Describe a backbone that trains on, from the head that was fitted to it."""
     fewest, most = _FINE_TUNING_EPOCHS
@@ -61,6 +70,7 @@ def fine_tuned(backbone: BackboneInfo, size: int, data: Splits, **settings: Any)
         size=size,
         keep_proportions=True,
         finetune=True,
+        head=_head_for(data),
         epochs=min(most, max(fewest, round(_FINE_TUNING_IMAGES_SEEN / len(data.train)))),
         resized_crop=0,  # a crop could cut away the one detail that decides the class
         translate=4,
@@ -69,6 +79,10 @@ def fine_tuned(backbone: BackboneInfo, size: int, data: Splits, **settings: Any)
     )
     name = f"{backbone.name} at {size} px, fine-tuned"
     return Candidate(name, recipe, work=_work(recipe, data, _per_image(backbone, size)))
+
+
+def _head_for(data: Splits) -> str:
+    return "patches" if patch_head.can_fit(data.pool) else "softmax"
 
 
 def _per_image(backbone: BackboneInfo, size: int) -> float:

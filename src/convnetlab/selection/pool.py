@@ -25,14 +25,12 @@ class Pool:
     def nets(self) -> list[Scored]:
         return [one for one in self._by_kind.values() if recipe_of(one).training]
 
-    def add(self, new: Scored) -> float:
-        """Take in a candidate, and return by how many standard errors the best model improved."""
-        kind, before = (recipe_of(new).model, bool(recipe_of(new).training)), self.best
+    def add(self, new: Scored) -> None:
+        """Take in a candidate, unless one of its kind is better."""
+        kind = recipe_of(new).model, bool(recipe_of(new).training)
         if kind not in self._by_kind or new.lead_over(self._by_kind[kind]) > 0:
             self._by_kind[kind] = new
         self.choose()
-        assert self.best
-        return self.best.lead_over(before) if before else 0
 
     def choose(self) -> None:
         """Set `best` to the best model that there is time to test."""

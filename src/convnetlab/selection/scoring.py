@@ -11,7 +11,7 @@ from convnetlab.tasks.calibration import class_weights
 from convnetlab.tasks.predictions import Predictions, on_shared_images
 from convnetlab.training.result import FitResult
 from convnetlab.utils.errors import ConvnetlabError
-from convnetlab.utils.stats import group_means
+from convnetlab.utils.stats import group_means, wilson_interval
 
 
 @dataclass(eq=False)
@@ -35,6 +35,12 @@ class Scored:
     def error(self) -> float:
         """The share of its held-out images that it gets wrong, with rare classes weighted up."""
         return self.error_of(self.held_out)
+
+    @property
+    def error_bound(self) -> float:
+        """The upper end of its error's 95% interval."""
+        count = len(self.held_out)
+        return wilson_interval(self.error * count, count)[1] if count else 1
 
     def error_of(self, held_out: Predictions) -> float:
         """Compute the weighted error of some of its predictions."""

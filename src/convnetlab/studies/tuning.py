@@ -57,6 +57,7 @@ def shrink_once(data: Splits, plan: Plan) -> Splits:
     """Bring large images to the one small size of all variants, to spare each run from doing so."""
     [side, *others] = {recipe.data.size for recipe in plan.recipes()}
     is_worth_it = 0 < 2 * side <= min(data.format.size) and data.format.resize == "stretch"
+    is_worth_it &= not any(recipe.data.keep_proportions for recipe in plan.recipes())
     if others or not is_worth_it or plan.options.attack:  # an attack's ε is for the full image
         return data
 

@@ -23,6 +23,8 @@ class LabelNoise(NamedTuple):
     interval: tuple[float, float] = (0, 0)
     sharpness: float = 1
     """The factor on the logits that gives the probabilities of the true classes."""
+    offsets: Tensor | float = 0
+    """Added to the logits first, to undo any favour to rare classes."""
 
     @classmethod
     def fit(cls, held_out: Predictions) -> Self:
@@ -31,27 +33,40 @@ class LabelNoise(NamedTuple):
             return cls()
         step = 1 + held_out.outputs.numel() // _MOST_SCORES
         sample = held_out.take(torch.arange(0, len(held_out), step))
+        offsets = _offsets_to_own_mix(sample)
         fits = [
-            sum(_explanations(sample, _RATES[:, None], sharpness), torch.zeros(())).log().sum(1)
+            sum(_explanations(sample, _RATES[:, None], sharpness, offsets), torch.zeros(()))
+            .log()
+            .sum(1)
             for sharpness in _SHARPNESSES.tolist()
         ]
         log_posterior = torch.stack(fits)
         posterior = (log_posterior - log_posterior.logsumexp((0, 1))).exp()
         places = torch.searchsorted(posterior.sum(0).cumsum(0), torch.tensor([0.05, 0.5, 0.95]))
         low, rate, high = _RATES[places].tolist()
-        return cls(rate, (low, high), float(_SHARPNESSES[posterior[:, places[1]].max(0).indices]))
+        sharpness = float(_SHARPNESSES[posterior[:, places[1]].max(0).indices])
+        return cls(rate, (low, high), sharpness, offsets)
 
     def chance_wrong(self, predictions: Predictions) -> Tensor:
         """Compute the probability that each image's label is wrong."""
-        right, wrong = _explanations(predictions, self.rate, self.sharpness)
+        right, wrong = _explanations(predictions, self.rate, self.sharpness, self.offsets)
         return wrong / (right + wrong).clamp_min(1e-30)
 
 
+def _offsets_to_own_mix(predictions: Predictions) -> Tensor:
+    """Fit offsets under which each class is predicted as often as it occurs."""
+    task, offsets = predictions.task, torch.zeros(len(predictions.task.classes))
+    logits, counts = task.to_logits(predictions.outputs), task.targets(predictions.labels).sum(0)
+    for _ in range(20):
+        offsets += ((counts + 1) / (task.activate(logits + offsets).sum(0) + 1)).log()
+    return offsets
+
+
 def _explanations(
-    predictions: Predictions, rate: Tensor | float, sharpness: float
+    predictions: Predictions, rate: Tensor | float, sharpness: float, offsets: Tensor | float
 ) -> tuple[Tensor, Tensor]:
     """Compute the probabilities of seeing each label because it is right, and by mistake."""
     task = predictions.task
-    outputs = task.activate(sharpness * task.to_logits(predictions.outputs))
+    outputs = task.activate(sharpness * (task.to_logits(predictions.outputs) + offsets))
     own = task.likelihood(outputs, predictions.labels)
     return (1 - rate) * own, rate * (1 - own) / max(1, len(task.classes) - 1)

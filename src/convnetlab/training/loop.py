@@ -163,7 +163,8 @@ def train(
         checkpoint.save(done)
 
     net.load_state_dict(monitor.kept_weights if schedule.patience else average.weights())
+    if cut_short := done < total and not monitor.out_of_patience():
+        net.load_state_dict(monitor.with_current_statistics().net.state_dict())
     model.eval()
-    cut_short = done < total and not monitor.out_of_patience()
     val_joined = val_joins and done > examples.early_epochs * examples.batches
     return TrainingOutcome(monitor.history, monitor.kept_weights if val_joined else {}, cut_short)

@@ -39,7 +39,7 @@ class Monitor:
     def check(self, step: int, epoch: float, *, keep: bool, is_last: bool) -> None:
         """Add a row to the learning curves. Snapshot the weights if `keep`, or for `patience`."""
         row = {"step": step, "epoch": epoch}
-        model = self.model if is_last else self._with_current_statistics()
+        model = self.model if is_last else self.with_current_statistics()
         for name, images in self.eval_sets.items():
             logits = model.predictor().predict_batches(images.images)
             require_finite(logits, step)
@@ -55,7 +55,7 @@ class Monitor:
         )
 
     @torch.no_grad()
-    def _with_current_statistics(self) -> Classifier:
+    def with_current_statistics(self) -> Classifier:
         """Copy the model, and measure the statistics of its batch normalisation afresh.
 
         Running statistics lag behind the weights. While those still move fast, that can leave a
@@ -68,7 +68,8 @@ class Monitor:
         model, images = copy_of(self.model).eval(), self.eval_sets["train"].images
         for name in names:
             vars(model.get_submodule(name).train())["momentum"] = 1
-        model(images[:_IMAGES_FOR_STATISTICS].to(model.device))
+        count = min(_IMAGES_FOR_STATISTICS, model.predictor().batch_size)
+        model(images[:count].to(model.device))
         return model.eval()
 
     def _checks_since_the_best(self) -> int:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from convnetlab.data.image_set import ImageSet
+from convnetlab.models.backbones.base import find_transfer_net
 from convnetlab.models.classifier import Classifier
 from convnetlab.models.nets.base import Shape
 from convnetlab.models.nets.cost import layer_costs
@@ -14,6 +15,8 @@ from convnetlab.training.context import RunContext
 from convnetlab.training.history import History
 from convnetlab.training.probes.features import logits_with_cache
 from convnetlab.training.spec import ModelSpec
+
+_MOST_MAPS_CACHED = 5000  # images, at half a megabyte each
 
 
 class FoldModel(NamedTuple):
@@ -49,6 +52,8 @@ class FitResult:
     def predict(self, images: ImageSet, context: RunContext) -> Predictions:
         """Run the model on images. Frozen features come from the cache, or go into it."""
         probes = [part.model for part in self.members or (self,) if part.feature_view]
+        if len(images) > _MOST_MAPS_CACHED:
+            probes = [one for one in probes if not find_transfer_net(one).features.keeps_maps]
         logits = logits_with_cache(self.model, probes, images, context)
         return images.predicted(self.model.task.activate(logits))
 

@@ -18,7 +18,6 @@ from convnetlab.data.splitting import assign_folds, stable_subset
 from convnetlab.models.backbones.base import LAST, find_transfer_net
 from convnetlab.runs.audit import Audit
 from convnetlab.runs.findings import HeldOutScores, find_faults
-from convnetlab.selection.defaults import default_balance
 from convnetlab.selection.effort import Effort, effort_named
 from convnetlab.selection.policy import Policy
 from convnetlab.selection.scoring import Scored
@@ -93,8 +92,10 @@ def _find_judge(
     learned = whole.take(stable_subset(whole, _MOST_TO_LEARN_FROM))
     subset, judge = replace(data, train=learned, val=none, test=none), None
     if (assign_folds(learned, 3, context.seed) >= 0).any():
-        policy = Policy(ModelSearch(subset, context), effort, default_balance(subset))
-        judge = policy.best_judge(full_size=len(whole) <= _MOST_AT_FULL_SIZE)
+        full_size = len(whole) <= _MOST_AT_FULL_SIZE
+        head = {} if full_size else {"head": "softmax"}
+        policy = Policy(ModelSearch(subset, context), effort, balance=0, folds=5, **head)
+        judge = policy.best_judge(full_size=full_size)
     if judge is None:
         logger.warning("The labels were not tested: no model could be fitted to these images.")
     return judge

@@ -19,7 +19,7 @@ from convnetlab.models.nets.base import Shape
 from convnetlab.utils.pixels import Size
 
 _IMAGE_HALF = "vit_base_patch16_siglip_224.webli"
-_WEIGHTS_FILE = "open_clip_model.safetensors"
+_WEIGHTS_FILE, _TOKENIZER = "open_clip_model.safetensors", "tokenizer.json"
 _PATCH, _NATIVE_SIDE = 16, 224
 _PADDING_TOKEN, _PROMPTS_AT_ONCE = 1, 32
 
@@ -43,7 +43,8 @@ class ImageTextBackbone(Backbone):
         return _NATIVE_SIDE, _NATIVE_SIDE
 
     def needs_download(self) -> bool:
-        return not (self.weights or hub.cached_weights(self._hub_id, [_WEIGHTS_FILE]))
+        at_hand = (hub.cached_weights(self._hub_id, [name]) for name in (_WEIGHTS_FILE, _TOKENIZER))
+        return not (self.weights or all(at_hand))
 
     def extractor(
         self, shape: Shape, source: Classifier | None, *, load_weights: bool
@@ -80,7 +81,7 @@ class ImageTextBackbone(Backbone):
         import open_clip
         from tokenizers import Tokenizer
 
-        config, name = open_clip.get_model_config(self._name), "tokenizer.json"
+        config = open_clip.get_model_config(self._name)
         with torch.device("meta"):  # so that the image half takes no time or memory
             halves = (config[key] for key in ("embed_dim", "vision_cfg", "text_cfg"))
             net = open_clip.CustomTextCLIP(*halves).text.eval()
@@ -88,9 +89,9 @@ class ImageTextBackbone(Backbone):
             stored = {key: file.get_tensor(f"text.{key}") for key in net.state_dict()}
             net.load_state_dict(stored, assign=True)
             path = (
-                Path(self.weights).with_name(name)
+                Path(self.weights).with_name(_TOKENIZER)
                 if self.weights
-                else hub.fetch(self._hub_id, name)
+                else hub.fetch(self._hub_id, _TOKENIZER)
             )
             tokenizer = Tokenizer.from_file(str(path)).compile()
         tokens = torch.full((len(prompts), net.context_length), _PADDING_TOKEN)

@@ -38,6 +38,7 @@ from convnetlab.utils.progress import track
 _MOST_IMAGES, _MOST_CLASSES = 6000, 500
 _MOST_IMAGES_TO_FOLD = 2500
 _PATCHES_FOR_AXES = 8000
+_SECONDS_FOR_NAMES, _SECONDS_A_NAME = 6, 0.15  # on one slow core
 
 
 class _Expert(NamedTuple):
@@ -127,7 +128,10 @@ def _experts(
     raw_maps, pooled = pooling.split(features)
     pooled, last = pooled.float(), slice(-net.views[LAST], None)
     yield _Expert("the last layer", RidgeExpert(pooled[:, last], targets), last)
-    if (names := backbone.embed_names(images.classes)) is not None:
+    has_time = context.deadline.seconds_left() > _SECONDS_FOR_NAMES + _SECONDS_A_NAME * len(
+        images.classes
+    )
+    if has_time and (names := backbone.embed_names(images.classes)) is not None:
         yield _Expert("the classes' names", NamesExpert(pooled[:, last], names), last)
     everything = RidgeExpert(pooled, targets, one_scale=False)
     yield _Expert("early and late layers", everything, slice(-pooled.shape[1], None))

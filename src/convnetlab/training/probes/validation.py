@@ -20,7 +20,7 @@ from convnetlab.utils.deadline import Deadline
 IMPROVEMENT_RATIO = 0.99
 """Of the loss so far, that a weaker penalty or more features must get below."""
 
-_FOLDS = 5
+_FOLDS, _LEAST_VAL = 5, 100
 _CURVE_SHARES = (1 / 8, 1 / 4, 1 / 2)
 
 
@@ -51,11 +51,11 @@ class Trial(NamedTuple):
 def fold_masks(
     images: ImageSet, folds: int, seed: int, first_val: int, *, is_large: bool
 ) -> Tensor:
-    """Mark each fold's held-out images. A large set has one fold: its validation images."""
+    """Mark each fold's held-out images. A large set has one, by preference its validation set."""
     left_out = assign_folds(images, folds or _FOLDS, seed) == torch.arange(folds or _FOLDS)[:, None]
     if is_large and not folds:
         is_val = ~torch.isin(images.group_ids, images.group_ids[:first_val])[None]
-        left_out = is_val if is_val.any() else left_out[:1]
+        left_out = is_val if is_val.sum() >= _LEAST_VAL else left_out[:1]
     return left_out[left_out.any(1)]
 
 
