@@ -130,7 +130,7 @@ def test_fine_tuning_wins_only_if_it_is_better(error, wins):
 
 
 def test_work_beyond_the_effort_is_named_and_not_done():
-    _, tried, log = search_on(photos(1500, 200), replayed({SMALL: 0.3}))
+    _, tried, log = search_on(photos(1500, 200), replayed({SMALL: 0.07}))
     assert SIGLIP not in tried
     assert any("no room for SigLIP" in note for note in log.notes)
 
@@ -187,3 +187,9 @@ def test_the_recipe_of_a_first_look_can_be_fitted_on_all_the_images():
 def test_a_net_with_no_errors_on_few_images_does_not_shut_out_other_backbones():
     fit = replayed({SMALL: 0.08, "fastnet": 0.0})
     assert SIGLIP in search_on(photos(200, 40, side=64), fit)[1]
+
+
+@pytest.mark.parametrize(("error", "second"), [(0.3, "SigLIP at 160"), (0.045, "ConvNeXt")])
+def test_more_errors_buy_more_work_and_a_smaller_size_may_fit(error, second):
+    _, _, log = search_on(photos(800, 100), replayed({SMALL: error}))
+    assert log.outcomes[1].name.startswith(second)

@@ -7,6 +7,7 @@ from convnetlab.utils.device import Hardware
 from convnetlab.utils.errors import unknown
 
 _GPU_FACTOR = 20
+_FULL_FROM = 1.7  # times `few_errors`, the error from which the whole allowance is given
 
 
 class Effort(NamedTuple):
@@ -24,9 +25,10 @@ class Effort(NamedTuple):
     is_thorough: bool = False
     """Whether the costly candidates join in: large backbones and more pixels."""
 
-    def allowance(self, first_guess: float, hardware: Hardware) -> float:
-        """Compute the work that may follow a first guess of this much work."""
+    def allowance(self, first_guess: float, error: float, hardware: Hardware) -> float:
+        """Compute the work that may follow a first guess: less, if that leaves few errors."""
         work = max(self.least_work, self.times_first_guess * first_guess)
+        work *= min(1, error / (_FULL_FROM * self.few_errors))
         return work * (_GPU_FACTOR if self.is_thorough and hardware.device.type != "cpu" else 1)
 
 

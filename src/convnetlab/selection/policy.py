@@ -30,7 +30,7 @@ from convnetlab.utils.settings import Table
 
 # In pixels a side: of the images, and the most that a backbone is shown
 _SMALL_SIDE, _MEDIUM_SIDE = 64, 128
-_SMALLEST, _FINE_TUNING_SIZE, _QUICK_SIZE, _TEXTURE_SIZE, _MORE_PIXELS = 0, 140, 154, 160, 308
+_SMALLEST, _FINE_TUNING_SIZE, _QUICK_SIZE, _MODEST_SIZE, _MORE_PIXELS = 0, 140, 154, 160, 308
 
 # What held-out results suggest
 _GAIN = 0.5  # in standard errors
@@ -125,7 +125,10 @@ class Policy:
         return None
 
     def _allow_work_after(self, first: Candidate) -> None:
-        self.trials.work_left = self.effort.allowance(first.work, self.search.context.hardware)
+        error = self.pool.best.error_bound if self.pool.best else 1
+        self.trials.work_left = self.effort.allowance(
+            first.work, error, self.search.context.hardware
+        )
 
     def _try_other_family(self) -> None:
         """On small images either family may win by far, so each gets a trial at full length."""
@@ -172,6 +175,10 @@ class Policy:
     def _probe(self, backbone: BackboneInfo, largest: float = inf) -> Candidate:
         return self._probe_at(backbone, size_for(backbone, self.data, largest))
 
+    def _affordable_probe(self, backbone: BackboneInfo) -> Candidate:
+        full = self._probe(backbone)
+        return full if full.work <= self.trials.work_left else self._probe(backbone, _MODEST_SIZE)
+
     def _probe_at(self, backbone: BackboneInfo, size: int) -> Candidate:
         return candidates.probe(
             backbone, size, self.data, balance=self.balance, **self.probe_settings
@@ -192,11 +199,15 @@ class Policy:
         is_thorough = self.effort.is_thorough
         if self._differs_in_texture:
             for backbone in (*backbones("texture"), *backbones("objects")):
-                yield self._probe(backbone, inf if is_thorough else _TEXTURE_SIZE)
+                yield (
+                    self._affordable_probe(backbone)
+                    if is_thorough
+                    else self._probe(backbone, _MODEST_SIZE)
+                )
         else:
-            yield from map(self._probe, (*backbones("objects"), *backbones("texture")))
+            yield from map(self._affordable_probe, (*backbones("objects"), *backbones("texture")))
         if is_thorough:
-            yield from map(self._probe, backbones("large"))
+            yield from map(self._affordable_probe, backbones("large"))
             if self.data.format.side >= _MORE_PIXELS:
                 yield self._probe_at(backbones("first")[0], _MORE_PIXELS)
 
