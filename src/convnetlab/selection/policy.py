@@ -265,8 +265,11 @@ class Policy:
     @property
     def _is_done(self) -> bool:
         """Whether too few errors are left, or too few images held out, to learn any more."""
-        best = self.pool.best
-        return bool(best and (not len(best.held_out) or best.error_bound < self.effort.few_errors))
+        if not (best := self.pool.best):
+            return False
+        # A probe may have been judged on more images than an ensemble that has a net in it.
+        bound = min(one.error_bound for one in (best, *self.pool.probes))
+        return not len(best.held_out) or bound < self.effort.few_errors
 
     @property
     def _probes_are_outclassed(self) -> bool:
