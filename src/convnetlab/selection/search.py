@@ -78,6 +78,8 @@ class ModelSearch:
             [member.result for member in members], self.data.format, weighted=weighted
         )
         name = "ensemble: " + " + ".join(member.name for member in members)
+        notes = (f"{member.name}: {note}" for member in members for note in member.result.notes)
+        result = replace(result, notes=tuple(notes))
         seconds = sum(member.seconds_per_image for member in members)
         return Scored(name, result, self.data, members[0].balance, seconds)
 
