@@ -135,7 +135,7 @@ def test_work_beyond_the_effort_is_named_and_not_done():
     assert any("no room for SigLIP" in note for note in log.notes)
 
 
-@pytest.mark.parametrize(("look", "goes_on"), [(0.12, True), (0.3, False)])
+@pytest.mark.parametrize(("look", "goes_on"), [(0.11, True), (0.16, False)])
 def test_a_costly_backbone_must_show_promise_on_a_first_look(look, goes_on):
     fit = replayed(lambda name, _: look if name == SMALL else 0.1)
     _, tried, _ = search_on(photos(30_000, 2000, side=20), fit)

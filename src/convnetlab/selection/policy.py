@@ -35,7 +35,7 @@ _SMALLEST, _FINE_TUNING_SIZE, _QUICK_SIZE, _MODEST_SIZE, _MORE_PIXELS = 0, 140, 
 # What held-out results suggest
 _GAIN = 0.5  # in standard errors
 _TEXTURE_RATIO = 1.3  # of `last_layer_loss`, from which the classes are not the objects' kinds
-_LEFT_WITH_ALL_IMAGES = 0.6  # of the error of a first look
+_LEFT_WITH_ALL_IMAGES = 0.8  # of a first look's error: cautious, since the full run is long
 _LEFT_WITH_ANOTHER_BACKBONE = 0.5  # of the error of the best probe so far, at the least
 _NEARLY_PERFECT = 0.015
 _PROXY_TIE_RATIO = 1.2  # times the cheap probe's error, below which a net is the quick guess
