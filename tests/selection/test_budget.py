@@ -5,7 +5,9 @@ import torch
 
 import convnetlab as cnl
 from convnetlab.training import loop
+from convnetlab.training.probes import features
 from convnetlab.utils import deadline
+from convnetlab.workflows import fit
 
 
 @pytest.fixture
@@ -47,3 +49,24 @@ def test_a_budget_that_cannot_be_met_is_refused_at_once(data, steps_take, budget
         cnl.fit(data, budget=budget, out="run")
     assert now[0] <= 6
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.usefixtures("small_backbones")
+def test_a_model_is_not_lost_because_testing_it_runs_late(stripes, steps_take, monkeypatch):
+    now, compute = steps_take(lambda step: 0), features._Extractor.forward
+    (train, labels), (test, truth) = stripes(5, side=48), stripes(70, side=48, seed=1)
+    arrays = {"x_train": train, "y_train": labels, "x_test": test, "y_test": truth}
+    select = fit.select_model
+
+    def slowly(extractor, pixels):
+        now[0] += 20
+        return compute(extractor, pixels)
+
+    def select_and_slow_down(*arguments):
+        winner = select(*arguments)
+        monkeypatch.setattr(features._Extractor, "forward", slowly)
+        return winner
+
+    monkeypatch.setattr(fit, "select_model", select_and_slow_down)
+    assert cnl.fit(arrays, effort="quick", budget=100).metrics["count"] == 210
+    assert now[0] > 100

@@ -193,3 +193,9 @@ def test_a_net_with_no_errors_on_few_images_does_not_shut_out_other_backbones():
 def test_more_errors_buy_more_work_and_a_smaller_size_may_fit(error, second):
     _, _, log = search_on(photos(800, 100), replayed({SMALL: error}))
     assert log.outcomes[1].name.startswith(second)
+
+
+def test_under_a_budget_a_backbone_that_is_far_too_slow_is_not_even_loaded(monkeypatch):
+    monkeypatch.setattr("convnetlab.models.predictor.Predictor.seconds_per_image", lambda *_: 1)
+    _, tried, _ = search_on(photos(), replayed({SMALL: 0.3}), deadline=Deadline.after(300))
+    assert tried == [SMALL, CONVNEXT]

@@ -15,6 +15,7 @@ from convnetlab.utils.errors import UnavailableError
 logger = logging.getLogger(__name__)
 
 _SECONDS_FOR_A_TRIAL = 11  # with less, one that fails would leave no time for another
+_MOST_SPEED_UP = 3  # by which a larger net may do more multiply-adds a second
 _TTA_VIEWS = 10
 _TTA_LEAD, _TTA_GAIN = 2, 0.005  # in standard errors and in accuracy, for it to be kept
 _TTA_BEST_CASE = 0.6  # of the error
@@ -26,6 +27,7 @@ class Trials:
     def __init__(self, search: ModelSearch, *, tries_tta: bool) -> None:
         self.search, self.pool, self.tries_tta = search, Pool(search), tries_tta
         self.work_left = inf
+        self._seconds_per_work = 0.0  # of the last probe; measured only under a budget
         self._download_has_failed = False
         self._too_costly: list[str] = []
 
@@ -45,6 +47,9 @@ class Trials:
             error = UnavailableError(f"Its weights are not at hand. {why}.")
             return self.search.pass_over(candidate.name, error)
         outcome = self.search.attempt(candidate, subset)
+        if isinstance(outcome, Scored) and not candidate.recipe.training:
+            images = len(self.search.data.pool) + len(self.search.data.test)
+            self._seconds_per_work = outcome.seconds_per_image * images / candidate.work
         if lacks_weights(outcome) and not self._download_has_failed:
             logger.warning(f"Without pretrained weights for {candidate.name}, less is left to try.")
             self.search.log.notes.append("Some pretrained weights could not be downloaded.")
@@ -62,10 +67,13 @@ class Trials:
         return True
 
     def admit(self, candidate: Candidate) -> bool:
-        """Say whether there is work and time left for a candidate, and remember it if not."""
+        """Say whether there is work and time left for a candidate, and note a lack of work."""
         if candidate.work > self.work_left:
             self._too_costly.append(candidate.name)
-        return candidate.work <= self.work_left and self.has_time
+            return False
+        # Merely loading a large net, to find that it is too slow, would take seconds.
+        least_seconds = candidate.work * self._seconds_per_work / _MOST_SPEED_UP
+        return self.has_time and least_seconds < self.search.seconds_left()
 
     def spend_on(self, candidate: Candidate) -> bool:
         """Fit a candidate if it is admitted, and take its work off the allowance."""

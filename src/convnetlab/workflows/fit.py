@@ -28,7 +28,7 @@ from convnetlab.tasks.label_noise import LabelNoise
 from convnetlab.tasks.predictions import find_rows
 from convnetlab.training.context import RunContext
 from convnetlab.training.torchrun import as_leader, follow, join_ranks
-from convnetlab.utils.deadline import Deadline
+from convnetlab.utils.deadline import NO_DEADLINE, Deadline
 from convnetlab.utils.device import Hardware
 from convnetlab.utils.errors import InputError
 from convnetlab.utils.files import StrPath, as_path, is_path, unused_path
@@ -114,7 +114,8 @@ def _fit_and_test(request: Request, effort: Effort, data: Splits, context: RunCo
     winner = select_model(request, search, effort)
     result, seconds = winner.result, time.perf_counter() - started
 
-    test = result.predict(data.test, context)
+    # Time was kept back for this. If that proves too little, being late beats losing the model.
+    test = result.predict(data.test, replace(context, deadline=NO_DEADLINE))
     metrics = test.metrics(data.leaks())
     inherited = [part.model.seen for part in (result, *result.members)]
     if len(left_out):
